@@ -9,32 +9,36 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distlab import context, machine
+from distlab import context, gpus, machine
 from distlab.findings import BadInput, name_ranks
 from distlab.ranks import cells, output, placement, stacks
 
-GPUS = [machine.Gpu(str(2 * index), f"uuid{index}", "A100", 40 << 30) for index in range(4)]
+
+def a100s(count):
+    return gpus.Gpus(tuple(gpus.Gpu(n, str(2 * n), f"uuid{n}", "A100", 1) for n in range(count)))
 
 
 def test_ranks_get_the_emptiest_gpus_and_nccl():
-    placed = placement.place(2, "auto", GPUS, {"uuid0": 1, "uuid1": 30, "uuid2": 2, "uuid3": 40})
+    placed = placement.place(
+        2, "auto", a100s(4), {"uuid0": 1, "uuid1": 30, "uuid2": 2, "uuid3": 40}
+    )
     assert (placed.visible, placed.devices) == ("2,6", ("cuda:0", "cuda:1"))
     assert (placed.backend, placed.note) == ("cpu:gloo,cuda:nccl", "")
 
 
 def test_too_few_gpus_means_the_cpu_unless_cuda_is_asked_for():
-    automatic, shared = (placement.place(3, it, GPUS[:2], {}) for it in ("auto", "cuda"))
+    automatic, shared = (placement.place(3, it, a100s(2), {}) for it in ("auto", "cuda"))
     assert (automatic.devices, automatic.visible) == (("cpu",) * 3, "")
     assert "3 ranks need 3 GPUs and there are 2" in automatic.note
     assert (shared.devices, shared.backend) == (("cuda:0", "cuda:1", "cuda:0"), "gloo")
     assert "shared" in shared.label
     with pytest.raises(BadInput, match="needs a GPU"):
-        placement.place(1, "cuda", [], {})
+        placement.place(1, "cuda", a100s(0), {})
 
 
 @given(st.integers(1, 9), st.integers(1, 4), st.sampled_from(["auto", "cpu", "cuda"]))
-def test_nccl_never_gets_two_ranks_on_one_gpu(ranks, gpus, device):
-    placed = placement.place(ranks, device, GPUS[:gpus], {})
+def test_nccl_never_gets_two_ranks_on_one_gpu(ranks, count, device):
+    placed = placement.place(ranks, device, a100s(count), {})
     assert len(placed.devices) == ranks
     assert "nccl" not in placed.backend or len(set(placed.devices)) == ranks
 
@@ -50,9 +54,7 @@ def test_the_payload_counts_once_for_each_rank():
     [((7, 0), False), ((7, 5), True), ((8, 9), True), ((11, 0), False), ((13, 0), True)],
 )
 def test_which_gpus_a_build_supports(capability, supported):
-    assert (
-        machine.build_supports(capability, ["sm_75", "sm_86", "sm_90a", "compute_120"]) == supported
-    )
+    assert gpus.build_supports(capability, ["sm_75", "sm_86", "sm_90a", "compute_120"]) == supported
 
 
 def test_gpus_keep_their_visible_names_and_an_old_one_is_left_out(monkeypatch):
@@ -65,10 +67,9 @@ def test_gpus_keep_their_visible_names_and_an_old_one_is_left_out(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
     monkeypatch.setattr(torch.cuda, "get_device_properties", cards.__getitem__)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_90"])
-    assert [gpu.selector for gpu in machine.usable_gpus()] == ["5", "GPU-ab"]
-    del cards[1]
+    assert [gpu.selector for gpu in gpus.look().usable] == ["5", "GPU-ab"]
     monkeypatch.setenv("LOCAL_RANK", "1")
-    for ranks, device in (("2", "cuda:1"), ("3", "cpu")):
+    for ranks, device in (("2", "cuda:2"), ("3", "cpu")):
         monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
         assert str(context.device()) == device
 

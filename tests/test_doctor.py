@@ -99,7 +99,7 @@ def test_cards_are_read_from_a_new_driver_an_old_one_and_the_bus(tmp_path, monke
         (folder / "vendor").write_text(vendor)
         (folder / "class").write_text(kind)
     monkeypatch.setattr(machine, "ROOT", tmp_path)
-    assert facts._cards_on_bus() == 1
+    assert machine.cards_on_bus() == 1
 
 
 def doctor(**environment):

@@ -16,15 +16,28 @@ if TYPE_CHECKING:
     from distlab.api.profiling import profile
     from distlab.context import device
     from distlab.findings import RunFailed
+    from distlab.gpus import gpu_count
     from distlab.profiling.spans import span
 
-__all__ = ["RunFailed", "check", "device", "doctor", "launch", "log", "profile", "solved", "span"]
+__all__ = [
+    "RunFailed",
+    "check",
+    "device",
+    "doctor",
+    "gpu_count",
+    "launch",
+    "log",
+    "profile",
+    "solved",
+    "span",
+]
 
 _HOMES = {
     "RunFailed": "distlab.findings",
     "check": "distlab.api.checking",
     "device": "distlab.context",
     "doctor": "distlab.api.examining",
+    "gpu_count": "distlab.gpus",
     "launch": "distlab.api.launching",
     "log": "distlab.api.logging",
     "profile": "distlab.api.profiling",

@@ -5,8 +5,12 @@ the process is rank 0 of 1.
 """
 
 import os
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+from distlab import gpus
+from distlab.findings import BadInput
 
 if TYPE_CHECKING:
     import torch
@@ -36,14 +40,34 @@ def world_size() -> int:
     return _number(_SIZE, 1)
 
 
-def device() -> "torch.device":
-    """This rank's device: its own GPU if every rank on this machine can have one, else the CPU."""
+def wish() -> str:
+    """Return what DISTLAB_DEVICE asks for: "auto", "cpu", "cuda", or one GPU, as in "cuda:1"."""
+    wished = os.environ.get("DISTLAB_DEVICE") or "auto"
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", wished):
+        raise BadInput(f"DISTLAB_DEVICE must be auto, cpu or cuda, not {wished!r}.")
+    return wished
+
+
+def choose_device(wished: str) -> tuple["torch.device", str]:
+    """Return this rank's device and, if it wanted a GPU and got the CPU, the reason."""
     import torch
 
-    if placed := os.environ.get("DISTLAB_DEVICE"):
-        return torch.device(placed)
-    from distlab.machine import usable_gpus
+    if wished not in ("auto", "cuda"):
+        return torch.device(wished), ""
+    here = gpus.look()
+    if why := here.why_too_few(max(_number(_LOCAL_SIZE, 1), local_rank() + 1)):
+        return torch.device("cpu"), why
+    return torch.device("cuda", here.usable[local_rank()].index), ""
 
-    if len(usable_gpus()) == torch.cuda.device_count() >= _number(_LOCAL_SIZE, 1):
-        return torch.device("cuda", local_rank())
-    return torch.device("cpu")
+
+def device() -> "torch.device":
+    """Return this rank's device: a GPU if each rank on this machine can have one, else the CPU.
+
+    The reason for the CPU is said once. With DISTLAB_DEVICE=cuda it is an error.
+    """
+    chosen, why = choose_device(wish())
+    if why and wish() == "cuda":
+        raise BadInput(f"This job asks for GPUs (DISTLAB_DEVICE=cuda). {why}. {gpus.DOCTOR}")
+    if why and local_rank() == 0:
+        gpus.say_fall_back(why)
+    return chosen

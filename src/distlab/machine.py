@@ -6,27 +6,17 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 ROOT = Path("/")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 DEFAULT_PORTS = (8888, 8000)  # JupyterLab, and the viewer
 LOST_WITH_CONTAINER = (
     "/workspace is not on a volume, so your work ends with this container. To keep it, add "
     "`-v distlab-work:/workspace` to `docker run`."
 )
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """A GPU that torch can use. `selector` is its entry for CUDA_VISIBLE_DEVICES."""
-
-    selector: str
-    uuid: str
-    name: str
-    memory: int
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
@@ -138,35 +128,10 @@ def free_gpu_memory() -> dict[str, int]:
     return {uuid.removeprefix("GPU-"): int(free) << 20 for uuid, _, free in rows if free.isdigit()}
 
 
-def build_supports(capability: tuple[int, int], architectures: list[str]) -> bool:
-    """Whether code built for `architectures` ("sm_80", "compute_90") runs on such a GPU."""
-    for architecture in architectures:
-        kind, _, number = architecture.partition("_")
-        built = divmod(int(number.rstrip("af")), 10)
-        # Machine code runs within its major version; PTX is compiled for anything newer.
-        if built <= capability and (kind == "compute" or built[0] == capability[0]):
-            return True
-    return False
-
-
-def built_architectures() -> list[str]:
-    """The GPU architectures in this torch. Unlike `get_arch_list`, this works with no driver."""
-    import torch
-
-    return (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
-
-
-def usable_gpus() -> list[Gpu]:
-    """Ask torch. This starts CUDA, so the launcher calls it in a process of its own."""
-    import torch
-
-    if not torch.cuda.is_available():
-        return []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = []
-    for index in range(torch.cuda.device_count()):
-        gpu = torch.cuda.get_device_properties(index)
-        if torch.version.hip or build_supports((gpu.major, gpu.minor), torch.cuda.get_arch_list()):
-            selector = visible.split(",")[index].strip() if visible else str(index)
-            gpus.append(Gpu(selector, str(gpu.uuid), gpu.name, gpu.total_memory))
-    return gpus
+def cards_on_bus() -> int:
+    """The PCI bus shows a GPU even where there is no driver, or inside a container."""
+    count = 0
+    for device in (ROOT / "sys/bus/pci/devices").glob("*"):
+        vendor, kind = (_read(device / name) for name in ("vendor", "class"))
+        count += vendor == _NVIDIA and kind.startswith(_DISPLAY_CLASS)
+    return count

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from distlab import machine, runs
+from distlab import gpus, machine, runs
 from distlab.display import notebook
 from distlab.findings import Finding
 from distlab.ranks.output import Line
@@ -16,8 +16,6 @@ from distlab.ranks.supervisor import Observer
 
 if TYPE_CHECKING:
     from distlab.display.panel import Panel
-
-_said: set[str] = set()
 
 
 class Printer(Observer):
@@ -52,8 +50,7 @@ class Reporter(Printer):
 
     def placed(self, placement: Placement) -> None:
         self._record.device = placement.label
-        note = "" if placement.note in _said else placement.note
-        _said.add(placement.note)
+        note = placement.note if gpus.is_news(placement.note) else ""
         if self._panel:
             ranks, cores = self._record.ranks, machine.cores()
             crowded = f" sharing {cores} core{'s' * (cores > 1)}" if ranks > cores else ""

@@ -98,7 +98,7 @@ def _require_agreement(launched_by: str, engine: str | None, ranks: int | None) 
 
 
 def _default_ranks() -> int:
-    return len(launcher.usable_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"))) or 2
+    return len(launcher.usable_gpus(os.environ.get("CUDA_VISIBLE_DEVICES")).usable) or 2
 
 
 def _as_worker(settings: Settings, engine: str, profile: bool) -> Result | Explained:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 from distlab import machine
 from distlab.findings import Finding
+from distlab.gpus import build_supports
 from distlab.health.facts import Facts
 
 GB = 10**9
@@ -75,7 +76,7 @@ def _gpu_access(facts: Facts) -> Iterator[Finding]:
         for it in facts.cards
         if it.capability
         and facts.architectures
-        and not machine.build_supports(it.capability, list(facts.architectures))
+        and not build_supports(it.capability, list(facts.architectures))
     ]
     if old and (capability := old[0].capability):
         too_new = all(

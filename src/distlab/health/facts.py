@@ -12,14 +12,12 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from distlab import horovod_build, machine
+from distlab import gpus, horovod_build, machine
 from distlab.data import fashion
 from distlab.findings import BadInput, RunFailed
 from distlab.ranks import launcher
 from distlab.ranks.supervisor import Observer
 from distlab.storage import learner_folder
-
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 @dataclass(frozen=True)
@@ -74,20 +72,20 @@ def gather(folder: Path | None = None) -> Facts:
     existing = next(it for it in (folder, *folder.parents) if os.path.exists(it))  # noqa: PTH110 (never raises)
     torch, cuda = horovod_build.torch_build()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus, architectures = 0, []
+    usable, architectures = 0, []
     with suppress(RunFailed, BadInput):  # the engines' trials will report it
-        gpus = len(launcher.usable_gpus(visible))
-        architectures = launcher.ask(machine.built_architectures)
+        usable = len(launcher.usable_gpus(visible).usable)
+        architectures = launcher.ask(gpus.built_architectures)
     return Facts(
         python=platform.python_version(),
         torch=torch,
         cuda=cuda,
         architectures=tuple(architectures),
         container=machine.in_container(),
-        cards_on_bus=_cards_on_bus(),
+        cards_on_bus=machine.cards_on_bus(),
         cards=_cards(),
         visible_devices=visible,
-        usable_gpus=gpus,
+        usable_gpus=usable,
         visible_cores=len(os.sched_getaffinity(0)),
         cores=machine.cores(),
         memory=machine.available_memory(),
@@ -101,16 +99,6 @@ def gather(folder: Path | None = None) -> Facts:
         has_data=fashion.is_present(),
         engines={engine: _try_engine(engine) for engine in ("torch", "horovod")},
     )
-
-
-def _cards_on_bus() -> int:
-    """The PCI bus shows a GPU even where there is no driver, or inside a container."""
-    count = 0
-    for device in (machine.ROOT / "sys/bus/pci/devices").glob("*"):
-        with suppress(OSError):
-            vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
-            count += vendor.startswith(_NVIDIA) and kind.startswith(_DISPLAY_CLASS)
-    return count
 
 
 def _cards() -> tuple[Card, ...]:

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from distlab import context, horovod_build, machine
+from distlab import context, gpus, horovod_build, machine
 from distlab.findings import BadInput, Finding, RunFailed
 from distlab.probes import link
 from distlab.ranks import engines, placement, servers, shipping, wire
@@ -126,17 +126,17 @@ def _place(options: Options, visible: str | None) -> placement.Placement:
     ranks = int(options.ranks)
     if options.link is not None:
         return placement.place_on_link(ranks, link.parse(options.link))
-    gpus = [] if options.device == "cpu" else usable_gpus(visible)
-    free = machine.free_gpu_memory() if len(gpus) > ranks else {}
+    here = gpus.Gpus() if options.device == "cpu" else usable_gpus(visible)
+    free = machine.free_gpu_memory() if len(here.usable) > ranks else {}
     if options.engine == "horovod":
         nccl = _horovod_has_nccl(horovod_build.installed_version())
-        return placement.place_horovod(ranks, options.device, gpus, free, nccl)
-    return placement.place(ranks, options.device, gpus, free)
+        return placement.place_horovod(ranks, options.device, here, free, nccl)
+    return placement.place(ranks, options.device, here, free)
 
 
 def ask(question: Callable[[], Any], **env: str) -> Any:
     """Call a function in a throwaway rank, so that the caller needs neither torch nor CUDA."""
-    parcel, alone = shipping.Parcel(question, ()), placement.place(1, "cpu", [], {})
+    parcel, alone = shipping.Parcel(question, ()), placement.place(1, "cpu", gpus.Gpus(), {})
     (packed,), _ = _start(
         None, alone, {**os.environ, **env}, shipping.pack_call(parcel), Options(1), Observer()
     )
@@ -144,10 +144,8 @@ def ask(question: Callable[[], Any], **env: str) -> Any:
 
 
 @cache
-def usable_gpus(visible: str | None) -> list[machine.Gpu]:
-    return ask(
-        machine.usable_gpus, **({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
-    )
+def usable_gpus(visible: str | None) -> gpus.Gpus:
+    return ask(gpus.look, **({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}))
 
 
 @cache

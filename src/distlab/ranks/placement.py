@@ -1,16 +1,17 @@
 """Decide where ranks run: their devices, their backend, their threads, and whether they fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from distlab.findings import BadInput
-from distlab.machine import Gpu
+from distlab.gpus import DOCTOR, Gpus
 from distlab.probes.link import Link
 
 # A forked rank shares torch's pages with the others. These are floors, with a little room, from
 # benchmarks/launch.py: a launch that is refused could not have started.
 RANK_BYTES = 20 << 20
 PAIR_BYTES = 64 << 10
+NO_NCCL = "This Horovod was built without NCCL"
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,13 @@ class Placement:
     link: Link | None = None
 
 
-def place(ranks: int, device: str, gpus: Sequence[Gpu], free: Mapping[str, int]) -> Placement:
+def place(ranks: int, device: str, here: Gpus, free: Mapping[str, int]) -> Placement:
     """Choose each rank's device. `free` is the free memory of each GPU, by UUID."""
+    gpus, why = here.usable, here.why_too_few(ranks)
     if device == "cuda" and not gpus:
-        raise BadInput(
-            'device="cuda" needs a GPU that torch can use, and there is none. Use "auto".'
-        )
-    if device == "cpu" or (device == "auto" and len(gpus) < ranks):
-        why = (
-            f"{ranks} ranks need {ranks} GPUs and there {'is' if len(gpus) == 1 else 'are'} "
-            f"{len(gpus)}"
-        )
-        note = f"{why if gpus else 'There is no GPU'}, so ranks run on the CPU and talk over Gloo."
+        raise BadInput(f'device="cuda" needs a GPU that torch can use. {why}. {DOCTOR}')
+    if device == "cpu" or (device == "auto" and why):
+        note = f"{why}, so ranks run on the CPU and talk over Gloo. {DOCTOR}"
         return Placement(
             ("cpu",) * ranks, "gloo", "CPU, Gloo", "", note if device == "auto" else ""
         )
@@ -60,19 +56,15 @@ def place_on_link(ranks: int, link: Link) -> Placement:
 
 
 def place_horovod(
-    ranks: int, device: str, gpus: Sequence[Gpu], free: Mapping[str, int], nccl: bool
+    ranks: int, device: str, here: Gpus, free: Mapping[str, int], nccl: bool
 ) -> Placement:
     """As `place`, but Horovod's build decides how GPU tensors travel, and it can't share a GPU."""
-    if device == "cuda" and gpus and (not nccl or len(gpus) < ranks):
-        lack = f"a GPU for each of the {ranks} ranks" if nccl else "a build with NCCL"
-        raise BadInput(f'Horovod on device="cuda" needs {lack}. Use "auto".')
-    placed = place(ranks, device if nccl or not gpus else "cpu", gpus, free)
-    note = (
-        "This Horovod was built without NCCL, so ranks run on the CPU."
-        if gpus and not nccl
-        else placed.note
-    )
-    return replace(placed, label=f"Horovod, {placed.label}", note=note)
+    if here.usable and not nccl:
+        here = Gpus(why_none=NO_NCCL)
+    if device == "cuda" and (why := here.why_too_few(ranks)):
+        raise BadInput(f'Horovod on device="cuda" needs a GPU for each rank. {why}. {DOCTOR}')
+    placed = place(ranks, device, here, free)
+    return replace(placed, label=f"Horovod, {placed.label}")
 
 
 def threads_per_rank(ranks: int, cores: int, environment: Mapping[str, str]) -> int:
