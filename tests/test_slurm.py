@@ -2,15 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from distlab.checks.batch_jobs import submitted
+from distlab.findings import BadInput
 from distlab.jobs import loading, practice, rendering, spec
+from hosts import CONTAINER, host
 from support import DISTLAB, Kernel, alive, need_slurm, wait_for
 
 PROBE = """
@@ -32,10 +36,10 @@ def _slurm():
     need_slurm()
 
 
-def shell(script, folder, **variables):
+def shell(script, folder, enter=(), **variables):
     folder.mkdir(exist_ok=True)
     done = subprocess.run(
-        ["bash", "-c", f'distlab() {{ {" ".join(DISTLAB)} "$@"; }}\n{script}'],
+        [*enter, "bash", "-c", f'distlab() {{ {" ".join(DISTLAB)} "$@"; }}\n{script}'],
         env={**os.environ, "DISTLAB_WORKSPACE": str(folder), **variables},
         cwd=folder,
         text=True,
@@ -68,6 +72,46 @@ def test_two_learners_inside_a_sites_job_reach_only_their_own_clusters(tmp_path)
         finally:
             for folder in (one, other):
                 shell(f'distlab slurm down; {use}rm -r "${{SLURM_CONF%/client.conf}}"', folder)
+
+
+def test_it_starts_in_a_container_with_cgroup_v2_and_no_dbus(tmp_path):
+    script = """
+        stat --file-system --format=%T /sys/fs/cgroup
+        distlab slurm up > /dev/null && eval "$(distlab slurm env)" && srun -N2 echo ran
+        distlab slurm down > /dev/null; rm -r "${SLURM_CONF%/client.conf}"
+    """
+    with host("box", "127.0.0.1 localhost box\n", tmp_path, CONTAINER) as box:
+        assert shell(script, tmp_path, box.enter).split() == ["cgroup2fs", "ran", "ran"]
+
+
+@pytest.mark.parametrize(
+    ("version", "plugin"),
+    [
+        ("slurm-wlm 21.08.5", "cgroup/v1"),
+        ("slurm-wlm 23.11.4", "cgroup/v1"),
+        ("slurm 24.05.0-0rc1", "disabled"),
+        ("slurm-wlm 25.11.2", "disabled"),
+    ],
+)
+def test_each_version_gets_a_cgroup_plugin_that_it_has(version, plugin):
+    assert practice.cgroup_plugin(version) == plugin
+
+
+@pytest.mark.parametrize("start", [practice.up, lambda: practice.throwaway().__enter__()])
+def test_a_failure_to_start_gives_its_cause_and_keeps_the_log_that_it_cites(
+    start, tmp_path, monkeypatch
+):
+    (broken := tmp_path / "slurmctld").write_text(
+        "#!/bin/sh\necho slurmctld: error: out of order; echo slurmctld: exiting; exit 1\n"
+    )
+    broken.chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with pytest.raises(BadInput, match="did not start") as raised:
+        start()
+    log = Path(re.search(r"See (\S+)\.$", str(raised.value))[1])
+    assert "slurmctld: exiting" in log.read_text()
+    assert "out of order" in str(raised.value)
+    shutil.rmtree(log.parent)
 
 
 def test_it_ends_with_the_kernel_that_started_it(workspace):

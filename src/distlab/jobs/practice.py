@@ -100,13 +100,14 @@ def up() -> bool:
 @contextmanager
 def throwaway() -> Iterator[dict[str, str]]:
     """A cluster of its own for this block. It gives the environment that reaches it."""
-    with tempfile.TemporaryDirectory(prefix="distlab-slurm-", dir="/tmp") as home:
-        supervisor = _start(Path(home), os.getpid())
-        try:
-            yield _environment(Path(home, "client.conf"))
-        finally:
-            supervisor.terminate()
-            supervisor.wait()
+    home = Path(tempfile.mkdtemp(prefix="distlab-slurm-", dir="/tmp"))
+    supervisor = _start(home, os.getpid())  # if this fails the folder stays, for its log
+    try:
+        yield _environment(home / "client.conf")
+    finally:
+        supervisor.terminate()
+        supervisor.wait()
+        shutil.rmtree(home)
 
 
 def down() -> bool:
@@ -134,7 +135,8 @@ def _start(home: Path, owner: int) -> subprocess.Popen[bytes]:
         if supervisor := _try_start(home, owner):
             return supervisor
     said = (home / "log").read_text(errors="replace").splitlines()
-    last = [it for it in said if re.search("fatal|Error", it)] or said or ["no reason given"]
+    fatal = [it for it in said if re.search("fatal|Error", it)]
+    last = fatal or [it for it in said if "error:" in it] or said or ["no reason given"]
     raise BadInput(f"The practice cluster did not start: {last[-1]}. See {home / 'log'}.")
 
 
@@ -152,16 +154,38 @@ def _try_start(home: Path, owner: int) -> subprocess.Popen[bytes] | None:
             start_new_session=True,
         )
     (home / "supervisor.pid").write_text(str(supervisor.pid))
-    ask = [str(_find("sinfo")), "--noheader", "--states=idle", "--responding", "--format=%D"]
-    client, deadline = _environment(home / "client.conf"), time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + START_SECONDS
     while supervisor.poll() is None and time.monotonic() < deadline:
         time.sleep(0.3)
-        with suppress(subprocess.TimeoutExpired):
-            if subprocess.run(ask, env=client, capture_output=True, timeout=3).stdout == b"2\n":
-                return supervisor
+        if _both_nodes_are_idle(home, supervisor):
+            return supervisor
     supervisor.terminate()
     supervisor.wait()
     return None
+
+
+def _both_nodes_are_idle(home: Path, supervisor: subprocess.Popen[bytes]) -> bool:
+    with subprocess.Popen(
+        [str(_find("sinfo")), "--noheader", "--states=idle", "--responding", "--format=%D"],
+        env=_environment(home / "client.conf"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as sinfo:
+        deadline = time.monotonic() + 3  # it would go on asking a controller that has ended
+        while sinfo.poll() is None and supervisor.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+        sinfo.kill()
+        return sinfo.communicate()[0] == b"2\n"
+
+
+def cgroup_plugin(version: str) -> str:
+    """Return the plugin with which the Slurm that prints this version leaves cgroups alone.
+
+    On cgroup v2, slurmd would ask systemd for a scope over D-Bus, and end if it got none. Before
+    24.05 there is no `disabled`, but the v1 plugin touches nothing unless another plugin uses it.
+    """
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return "disabled" if release >= (24, 5) else "cgroup/v1"
 
 
 def _configure(home: Path) -> None:
@@ -172,6 +196,8 @@ def _configure(home: Path) -> None:
     key.write_bytes(os.urandom(128))
     for number, device in enumerate(("/dev/null", "/dev/zero")):  # a GPU must be a device file
         (home / f"run/gpu{number}").symlink_to(device)
+    version = subprocess.run([str(_find("slurmd")), "-V"], text=True, capture_output=True).stdout
+    (home / "cgroup.conf").write_text(f"CgroupPlugin={cgroup_plugin(version)}\n")
     (home / "gres.conf").write_text(f"Name=gpu File={home}/run/gpu[0-1]\n")
     # Those GPUs are only for counting. Their numbers would lead a job to real ones.
     (prolog := home / "prolog.sh").write_text(
