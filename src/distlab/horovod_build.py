@@ -111,30 +111,15 @@ def _system_toolkit(cuda: str) -> Path | None:
     return None
 
 
-def install(cache: Path, say: Callable[[str], None]) -> None:
-    """Install a Horovod that fits this torch, building it only if `cache` has none."""
-    target = current_target()
-    if installed_version() != target.version:
-        wheel = wheel_for(target, cache, say)
-        _run([*_PIP, "install", str(wheel)], cache / "install.log")
-    if not _succeeds([sys.executable, "-P", "-c", "import horovod.torch as hvd; hvd.init"]):
-        _run([*_PIP, "uninstall", "--yes", "horovod"], cache / "install.log")
-        raise BuildError(f"Horovod's wheel does not load. Delete it from {cache} and try again.")
-    say(f"Horovod {target.version} is installed.")
-    if not target.mpi:
-        say(
-            "It has no MPI, which only Adasum needs. To add it, install Open MPI and run this "
-            "again."
-        )
-    if torch_build()[1] and not target.cuda:
-        say(
-            "It has no NCCL, so its ranks run on the CPU. That needs nvcc for torch's CUDA version."
-        )
+def cached_wheel(target: Target, cache: Path) -> Path:
+    """Where `cache` keeps the wheel for this target, once there is one."""
+    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
+    return cache / f"horovod-{target.version}-{python}-{python}-linux_{platform.machine()}.whl"
 
 
 def wheel_for(target: Target, cache: Path, say: Callable[[str], None]) -> Path:
-    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    wheel = cache / f"horovod-{target.version}-{python}-{python}-linux_{platform.machine()}.whl"
+    """Build the wheel unless it is cached. Only `cache` and the temporary folder are written to."""
+    wheel = cached_wheel(target, cache)
     if wheel.exists():
         return wheel
     missing = [tool for tool in ("g++", "make", "cmake") if not shutil.which(tool)]
@@ -149,15 +134,24 @@ def wheel_for(target: Target, cache: Path, say: Callable[[str], None]) -> Path:
     say(f"Building Horovod {target.version}. This takes a few minutes, once. The log is {log}")
     with tempfile.TemporaryDirectory(prefix="horovod-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
-        _run([*_PIP, "install", *_BUILD_NEEDS], log)
-        environment = _environment(target, scratch, log)
+        needs = _build_needs(scratch / "needs", log)
+        environment = _environment(target, scratch, log) | needs
         # The source comes first, by itself: pip refuses a download whose version we have labelled.
-        _run([*_PIP, "download", *_AS_IS, "--dest", folder, f"horovod=={VERSION}"], log)
+        download = [*_PIP, "download", *_AS_IS, "--dest", folder, f"horovod=={VERSION}"]
+        _run(download, log, {**os.environ, **needs})
         source = str(next(scratch.glob("horovod-*.tar.gz")))
         _run([*_PIP, "wheel", *_AS_IS, "--verbose", "-w", folder, source], log, environment, say)
         aside = wheel.with_suffix(f".{os.getpid()}.part")
         shutil.copyfile(next(scratch.glob("horovod-*.whl")), aside)
         return aside.replace(wheel)
+
+
+def _build_needs(folder: Path, log: Path) -> dict[str, str]:
+    """Put what the build lacks in `folder`, since a lab may be running from this environment."""
+    if lacking := [name for name in _BUILD_NEEDS if not list(metadata.distributions(name=name))]:
+        _run([*_PIP, "install", "--target", str(folder), *lacking], log)
+    paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def _environment(target: Target, scratch: Path, log: Path) -> dict[str, str]:
@@ -255,5 +249,5 @@ def _run(
 if __name__ == "__main__":
     try:
         wheel_for(current_target(), Path(sys.argv[1]), lambda text: print(text, flush=True))
-    except BuildError as error:
+    except (BuildError, OSError) as error:
         sys.exit(str(error))
