@@ -1,31 +1,53 @@
 # docs/containers.md describes the build arguments.
 ARG BASE_IMAGE=debian:bookworm-slim
 
-FROM ${BASE_IMAGE} AS torch
+FROM ${BASE_IMAGE} AS system
+COPY container/system.sh container/packages.txt /source/container/
+RUN sh /source/container/system.sh && rm -rf /source
+
+# Docker's legacy builder refuses RUN --mount. It also defines no TARGETARCH, so it never starts from
+# this stage, which takes `--secret id=ca`.
+FROM system AS system-with-secrets
+ONBUILD RUN --mount=type=secret,id=ca [ ! -s /run/secrets/ca ] || cp /run/secrets/ca /secret-ca.crt
+
+FROM system${TARGETARCH:+-with-secrets} AS torch
 ARG FLAVOUR=cuda
 ARG TORCH_INDEX=
+ENV FLAVOUR=$FLAVOUR
 COPY constraints.txt /source/
-COPY container/install.sh /source/container/
-RUN --mount=type=bind,source=wheels,target=/source/wheels --mount=type=secret,id=ca \
-    sh /source/container/install.sh torch
+COPY container/settings.sh container/torch.sh container/cu*.txt /source/container/
+COPY wheels /source/wheels
+RUN sh /source/container/torch.sh
 
-FROM torch AS builder
+# A stage of its own, so that a change to the rest of pyproject.toml installs nothing again.
+FROM system AS list
+COPY container/requirements.py pyproject.toml /source/
+RUN python3 /source/requirements.py /source/pyproject.toml > /source/requirements.txt
+
+FROM torch AS requirements
+COPY --from=list /source/requirements.txt /source/
+COPY container/requirements.sh /source/container/
+RUN sh /source/container/requirements.sh
+
+FROM torch AS horovod
+COPY container/horovod.sh /source/container/
 COPY src/distlab/horovod_build.py /source/src/distlab/
-RUN --mount=type=secret,id=ca sh /source/container/install.sh horovod
+RUN sh /source/container/horovod.sh
 
-FROM torch
-COPY --from=builder /built /built
-COPY pyproject.toml README.md LICENSE /source/
-COPY container /source/container
-COPY src /source/src
-COPY workspace /source/workspace
-COPY labs /source/labs
-COPY solutions /source/solutions
-RUN --mount=type=secret,id=ca sh /source/container/install.sh lab \
-    && sh /source/container/data.sh \
+FROM requirements AS course
+COPY --from=horovod /built /built
+COPY . /source
+RUN sh /source/container/course.sh
+
+# Only what is copied here stays: no wheel, certificate or source.
+FROM system
+COPY --from=requirements /opt/distlab /opt/distlab
+COPY --from=course /staged/opt/distlab /opt/distlab
+# Any user id may run the image, and a new volume inherits these modes.
+RUN DISTLAB_WORKSPACE=/workspace /opt/distlab/bin/python -m distlab.server.workspace \
     && useradd --uid 1000 --create-home --shell /bin/bash learner \
     && chown -R learner:learner /workspace \
-    && rm -rf /source
+    && chmod -R a+rwX /workspace
 
 # The NVIDIA Container Toolkit mounts the driver's libraries and nvidia-smi for these capabilities.
 ENV PATH=/opt/distlab/bin:$PATH:/usr/local/nvidia/bin LANG=C.UTF-8 SHELL=/bin/bash \

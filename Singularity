@@ -1,7 +1,6 @@
 # Build from the repository's root. docs/containers.md describes the build arguments.
 Bootstrap: {{ BOOTSTRAP }}
 From: {{ BASE_IMAGE }}
-Stage: builder
 
 %arguments
     BOOTSTRAP=docker
@@ -11,45 +10,33 @@ Stage: builder
 
 %files
     constraints.txt /source/
-    container /source/
-    src /source/
-    wheels /source/
-
-%post
-    FLAVOUR={{ FLAVOUR }} TORCH_INDEX={{ TORCH_INDEX }} sh /source/container/install.sh torch
-    sh /source/container/install.sh horovod
-
-Bootstrap: {{ BOOTSTRAP }}
-From: {{ BASE_IMAGE }}
-Stage: final
-
-%arguments
-    BOOTSTRAP=docker
-    BASE_IMAGE=debian:bookworm-slim
-
-%files from builder
-    /opt/distlab /opt/distlab
-    /built /built
-    /source /source
-
-%files
     pyproject.toml /source/
     README.md /source/
     LICENSE /source/
+    container /source/
+    src /source/
     workspace /source/
     labs /source/
     solutions /source/
+    wheels /source/
 
 %post
-    sh /source/container/install.sh lab
-    sh /source/container/data.sh
-    rm -rf /source
+    export FLAVOUR={{ FLAVOUR }} TORCH_INDEX={{ TORCH_INDEX }}
+    sh /source/container/system.sh
+    sh /source/container/torch.sh
+    python3 /source/container/requirements.py /source/pyproject.toml > /source/requirements.txt
+    sh /source/container/requirements.sh
+    sh /source/container/horovod.sh
+    sh /source/container/course.sh
+    DISTLAB_WORKSPACE=/workspace /opt/distlab/bin/python -m distlab.server.workspace
+    chmod -R a+rwX /workspace
+    rm -rf /source /built /staged
 
 %environment
     export PATH=/opt/distlab/bin:$PATH LANG=C.UTF-8 SHELL=/bin/bash
     export DISTLAB_IMAGE=1 DISTLAB_OFFLINE=1 PYTHONNOUSERSITE=1 JUPYTER_PREFER_ENV_PATH=1
     # Singularity passes the host's environment in, and these would lead to the host's files.
-    export PYTHONPATH= PYTHONHOME=
+    export PYTHONPATH= PYTHONHOME= CC=gcc CXX=g++
 
 %runscript
     exec distlab-entrypoint "$@"
