@@ -1,10 +1,19 @@
-"""Where the learner's folder is, and how to write in it without ever leaving half a file."""
+"""Where the learner's folder is, and how to write in it without ever leaving half a file.
 
+Also where temporary files go.
+"""
+
+import hashlib
 import os
+import stat
+import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 STATE_FOLDER = ".distlab"
+#: A Unix socket's path is 107 bytes at most. This leaves room for the longest that goes in TMPDIR.
+LONGEST_TMPDIR = 34
 
 
 def learner_folder() -> Path:
@@ -30,3 +39,30 @@ def write_aside(path: Path, content: bytes) -> None:
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def shorten_tmpdir() -> None:
+    """Point a long TMPDIR, as clusters set, at a short link to the same folder.
+
+    DataLoader workers pass tensors through Unix sockets there, and hang if the path is too long.
+    The link is never removed, since other processes and caches hold paths that lead through it.
+    """
+    named = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+    folder = Path(named).absolute()
+    if len(bytes(folder)) <= LONGEST_TMPDIR or not os.path.isdir(folder):  # noqa: PTH112 (never raises)
+        return
+    with suppress(OSError):  # with no /tmp to write in, the long one is the best there is
+        os.environ["TMPDIR"] = str(_short_link(folder))
+        tempfile.tempdir = None
+
+
+def _short_link(folder: Path) -> Path:
+    links = Path(f"/tmp/distlab-{os.getuid()}")
+    links.mkdir(mode=0o700, exist_ok=True)
+    found = links.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022:
+        return links.parent  # somebody else could change where a link in it leads
+    link = links / hashlib.sha256(bytes(folder)).hexdigest()[:10]
+    with suppress(FileExistsError):
+        link.symlink_to(folder)
+    return link

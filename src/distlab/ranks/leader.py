@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 
 from distlab import processes
 from distlab.ranks import engines, wire, worker
+from distlab.storage import shorten_tmpdir
 
 #: A scheduler signals every process of a job. The fork server and the leaders ignore these, and
 #: leave their meaning to the caller and the ranks.
@@ -34,6 +35,7 @@ def lead(connection: socket.socket, server: int) -> None:
     # Gloo opens a socket for each pair of ranks.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    shorten_tmpdir()
     channel = wire.Channel(connection)
     with (
         suppress(EOFError, ConnectionError),

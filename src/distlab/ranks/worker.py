@@ -22,6 +22,7 @@ import torch
 from distlab import context
 from distlab.probes import audit, emulator, failures, watching
 from distlab.ranks import engines, shipping, stacks, tuning, wire
+from distlab.storage import shorten_tmpdir
 
 
 def run(
@@ -120,12 +121,13 @@ def _take_on_settings(request: wire.Request, rank: int, rendezvous: dict[str, st
         LOCAL_RANK=str(rank),
         WORLD_SIZE=size,
         LOCAL_WORLD_SIZE=size,
-        DISTLAB_DEVICE=request.devices[rank],
+        DISTLAB_DEVICE=request.devices[rank] or request.environment.get("DISTLAB_DEVICE", ""),
         DISTLAB_LINK=str(request.link or ""),
         GLOO_SOCKET_IFNAME="lo",
         NCCL_SOCKET_IFNAME="lo",
     )
     os.chdir(request.directory)
+    shorten_tmpdir()  # for the programs that a rank starts, such as torch_shm_manager
     os.sched_setaffinity(0, request.cpus)
     sys.path[:], sys.argv[:] = request.path, request.argv
     importlib.invalidate_caches()
