@@ -1,16 +1,20 @@
 """Fashion-MNIST from Debian's package, from a mirror on loopback, and as a stand-in."""
 
 import http.server
+import os
+import shutil
+import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from typer.testing import CliRunner
 
 from distlab.cli import app
-from distlab.data import fashion, fashion_mnist
+from distlab.data import fashion, fashion_mnist, files, packages, sources
 from distlab.findings import BadInput
-from support import need
+from support import need, wait_for
 
 DEBIAN = fashion.DEBIAN_FOLDER
 FIRST_TEST_LABELS = [9, 2, 1, 1, 6, 1, 4, 6]
@@ -96,3 +100,89 @@ def test_the_stand_in_has_the_same_shape_and_can_be_learned(tmp_path, monkeypatc
 def test_bad_arguments(arguments):
     with pytest.raises(BadInput):
         fashion_mnist(*arguments)
+
+
+WORDS = bytes(range(256)) * 400
+
+
+@pytest.fixture
+def deb(tmp_path, monkeypatch):
+    """Makes a real package, and puts it in an empty cache."""
+    need(shutil.which("dpkg-deb"), "dpkg-deb")
+    for variable in ("DISTLAB_DATA", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / "cache"))
+    (tmp_path / "tree/DEBIAN").mkdir(0o755, parents=True)
+    (tmp_path / "tree/DEBIAN/control").write_text(
+        "Package: words\nVersion: 1\nArchitecture: all\nMaintainer: A\nDescription: Words\n"
+    )
+    (tmp_path / "tree/words").write_bytes(WORDS)
+    packages.folder().mkdir(parents=True)
+
+    def make(compression):
+        path = packages.folder() / "words_1_all.deb"
+        subprocess.run(["dpkg-deb", f"-Z{compression}", "-b", tmp_path / "tree", path], check=True)
+        return path
+
+    return make
+
+
+@pytest.mark.parametrize("compression", ["zstd", "xz", "gzip", "none"])
+def test_a_package_of_debian_or_ubuntu_is_read(deb, compression):
+    deb(compression)
+    assert packages.from_debian("words") == {"words": WORDS}
+
+
+@pytest.mark.parametrize("compression", ["zstd", "xz", "gzip"])
+@pytest.mark.parametrize("fault", ["empty", "cut", "corrupt"])
+def test_a_damaged_package_is_downloaded_again(deb, compression, fault, tmp_path, monkeypatch):
+    path = deb(compression)
+    whole = shutil.copy(path, tmp_path / "whole").read_bytes()
+    damage = {"empty": b"", "cut": whole[:-20], "corrupt": whole[:-99] + b"oops" + whole[-95:]}
+    path.write_bytes(damage[fault])
+    with pytest.raises(files.Unavailable, match=r"words_1_all\.deb is damaged, and DISTLAB_OFF"):
+        packages.from_debian("words")
+    monkeypatch.delenv("DISTLAB_OFFLINE")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    apt = tmp_path / "apt-get"
+    apt.write_text(
+        f"#!/bin/sh\nhead -c 99 {tmp_path}/whole > {path.name}; echo E: Lost >&2; exit 1"
+    )
+    apt.chmod(0o755)
+    with pytest.raises(files.Unavailable, match="E: Lost"):
+        packages.from_debian("words")
+    apt.write_text(f"#!/bin/sh\ncp {tmp_path}/whole {path.name}")
+    assert packages.from_debian("words") == {"words": WORDS}
+    assert [it.read_bytes() for it in packages.folder().iterdir()] == [whole]
+
+
+def test_a_lab_waits_for_data_on_its_way_and_hears_why_a_fetch_failed(
+    tmp_path, monkeypatch, capsys
+):
+    for variable in ("DISTLAB_DATA", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    with pytest.raises(files.Unavailable):
+        sources.fetch("forecast")
+    with pytest.raises(BadInput, match="last fetch failed: DISTLAB_OFFLINE is set"):
+        sources.find("forecast")
+    (killed := tmp_path / ".forecast.part").mkdir()
+    (killed / "half").touch()
+    arrived = threading.Event()
+    monkeypatch.setitem(sources.MAKERS, "forecast", lambda _: arrived.wait(60))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(sources.fetch, "forecast")
+        wait_for(lambda: files.fetching("forecast").status().progress)
+        found = pool.submit(sources.find, "forecast")
+        wait_for(lambda: "Waiting for the data for forecast" in capsys.readouterr().err)
+        arrived.set()
+        assert found.result() == tmp_path / "forecast"
+    assert [*found.result().iterdir(), *tmp_path.glob(".*.part")] == []
+
+
+def test_fashion_mnist_on_its_way_is_waited_for_and_not_replaced_by_the_stand_in(mirror, capsys):
+    with ThreadPoolExecutor() as pool:
+        with files.fetching("fashion").run():
+            loaded = pool.submit(fashion_mnist, "test", 8)
+            wait_for(lambda: "Waiting for Fashion-MNIST" in capsys.readouterr().err)
+            shutil.copytree(DEBIAN, fashion.cache(), dirs_exist_ok=True)
+        assert loaded.result()[1].tolist() == FIRST_TEST_LABELS
+    assert mirror.requests == 0

@@ -140,25 +140,34 @@ def _contents(split: str) -> list[bytes]:
 
 def fetch(retry: bool = True) -> None:
     """Download whichever files are missing or damaged. Raises OSError if that can't be done."""
-    from filelock import FileLock
-
     if os.environ.get("DISTLAB_OFFLINE"):
         raise files.Unavailable("there is no copy here and DISTLAB_OFFLINE is set")
     mirror = os.environ.get("DISTLAB_DATA_MIRROR")
     failed = cache() / "download-failed"
     cache().mkdir(parents=True, exist_ok=True)
-    with FileLock(cache() / "lock"):  # ranks all ask at once, and must all get the same answer
+
+    def waiting() -> None:
+        if os.environ.get("RANK", "0") == "0":
+            print("Waiting for Fashion-MNIST, which is being downloaded.", file=sys.stderr)
+
+    # Ranks all ask at once, and must all get the same answer.
+    with files.fetching("fashion").run(waiting) as record:
         recently = False
         with suppress(FileNotFoundError):
             recently = time.time() - failed.stat().st_mtime < RETRY_SECONDS
-        for file in (file for pair in FILES.values() for file in pair if not _read(file)):
+        wanted = [file for pair in FILES.values() for file in pair if not _read(file)]
+        for number, file in enumerate(wanted, 1):
             if recently and not retry:
-                raise files.Unavailable("there is no copy here and the last download failed")
+                why = failed.read_text() or "no reason was kept"
+                raise files.Unavailable(
+                    f"there is no copy here and the last download failed: {why}"
+                )
             print(f"Downloading {file.name}", file=sys.stderr)
+            record(f"downloading file {number} of {len(wanted)}")
             try:
                 files.download(file, [mirror] if mirror else MIRRORS, cache())
-            except files.Unavailable:
-                failed.touch()
+            except files.Unavailable as error:
+                failed.write_text(str(error))
                 raise
         failed.unlink(missing_ok=True)
 

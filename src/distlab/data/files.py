@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from distlab.storage import write_aside
+from distlab.tasks import Task
 
 TIMEOUT_SECONDS = 10
 
@@ -37,6 +38,11 @@ def cache_folders() -> list[Path]:
 
 def cache_folder() -> Path:
     return cache_folders()[0]
+
+
+def fetching(name: str) -> Task:
+    """The fetch of one data set."""
+    return Task(cache_folder() / f".{name}.status")
 
 
 def _verified(file: DataFile, packed: bytes) -> bytes | None:
@@ -70,6 +76,8 @@ def download(file: DataFile, mirrors: Iterable[str], folder: Path) -> None:
             reasons.append(f"{url}: {error}")
             continue
         if _verified(file, packed):
+            for left in folder.glob(f".{file.name}.*.part"):  # by a fetch that was killed
+                left.unlink()
             write_aside(folder / file.name, packed)
             return
         reasons.append(f"{url}: incomplete or wrong content")

@@ -1,56 +1,115 @@
 """Read files out of Debian's and PyPI's packages, without installing them or needing root."""
 
 import io
+import lzma
 import os
+import shutil
 import subprocess
 import sys
-import tarfile
 import zipfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from distlab.data.files import Unavailable, cache_folder
+
+# Debian packs with xz, and Ubuntu with Zstandard.
+if sys.version_info >= (3, 14):
+    import tarfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, tarfile
+
+_Content = TypeVar("_Content")
+_DAMAGE = (
+    *(ValueError, KeyError, EOFError, OSError),
+    *(tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, ZstdError),
+)
 
 
 def from_debian(name: str) -> dict[str, bytes]:
     """Each file of the package, by its path."""
-    where = f"https://packages.debian.org/bookworm/{name}"
-    archive = io.BytesIO(_obtain(f"{name}_*.deb", ["apt-get", "download", name], where))
+    page = f"https://packages.debian.org/bookworm/{name}"
+    return _obtain(f"{name}_*.deb", ["apt-get", "download", name], page, _files_of_deb)
+
+
+def _files_of_deb(package: bytes) -> dict[str, bytes]:
+    archive = io.BytesIO(package)
     archive.seek(len("!<arch>\n"))
-    try:
-        while not (header := archive.read(60)).startswith(b"data.tar"):
-            size = int(header[48:58])
-            archive.seek(size + size % 2, os.SEEK_CUR)
-        with tarfile.open(fileobj=io.BytesIO(archive.read(int(header[48:58])))) as tar:
-            found = ((it.name, tar.extractfile(it)) for it in tar if it.isfile())
-            return {path.removeprefix("./"): file.read() for path, file in found if file}
-    except (ValueError, EOFError, tarfile.TarError):
-        raise Unavailable(f"{name}'s .deb file in {folder()} is damaged. Delete it") from None
+    while not (header := archive.read(60)).startswith(b"data.tar"):
+        size = abs(int(header[48:58]))
+        archive.seek(size + size % 2, os.SEEK_CUR)
+    if len(packed := archive.read(size := int(header[48:58]))) < size:
+        raise EOFError
+    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
+        found = ((it.name, tar.extractfile(it)) for it in tar if it.isfile())
+        files = {path.removeprefix("./"): file.read() for path, file in found if file}
+        tar.fileobj.read()  # the compression's checksum comes last
+        return files
 
 
 def from_pypi(name: str, version: str, path: str) -> bytes:
     # Any platform's wheel will do, so ask for one that is known to exist.
     pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
     pip += ["--platform=manylinux2014_x86_64", "--python-version=3.11", f"{name}=={version}"]
-    wheel = _obtain(f"{name}-{version}-*.whl", pip, f"https://pypi.org/project/{name}/{version}")
-    try:
-        return zipfile.ZipFile(io.BytesIO(wheel)).read(path)
-    except (zipfile.BadZipFile, KeyError):
-        raise Unavailable(f"{name}'s .whl file in {folder()} is damaged. Delete it") from None
+    return _obtain(
+        f"{name}-{version}-*.whl",
+        pip,
+        f"https://pypi.org/project/{name}/{version}",
+        lambda wheel: zipfile.ZipFile(io.BytesIO(wheel)).read(path),
+    )
 
 
 def folder() -> Path:
     return cache_folder() / "packages"
 
 
-def _obtain(pattern: str, command: list[str], page: str) -> bytes:
+def _obtain(
+    pattern: str, command: list[str], page: str, unpack: Callable[[bytes], _Content]
+) -> _Content:
+    """Unpack a sound copy, downloaded if need be. A damaged one is replaced by the download."""
     folder().mkdir(parents=True, exist_ok=True)
-    why = "DISTLAB_OFFLINE is set"
-    if not any(folder().glob(pattern)) and not os.environ.get("DISTLAB_OFFLINE"):
-        try:
-            said = subprocess.run(command, cwd=folder(), text=True, capture_output=True).stderr
-            why = "".join(said.strip().splitlines()[-1:])
-        except FileNotFoundError:
-            why = f"there is no {command[0]} here"
+    damaged = []
     for path in sorted(folder().glob(pattern), reverse=True):
-        return path.read_bytes()
-    raise Unavailable(f"{why}. Get {pattern} from {page}, put it in {folder()}, and try again")
+        package = path.read_bytes()
+        try:
+            return unpack(package)
+        except _DAMAGE:
+            damaged.append(path)
+    # The caller holds its data set's lock, so a folder of this name is left from a killed try.
+    aside = folder() / f".{pattern.partition('*')[0]}.part"
+    try:
+        shutil.rmtree(aside, ignore_errors=True)
+        aside.mkdir()
+        path = _download(command, pattern, aside)
+        try:
+            content = unpack(path.read_bytes())
+        except _DAMAGE:
+            raise Unavailable(f"the download of {path.name} is damaged") from None
+        for old in damaged:
+            old.unlink()
+        path.rename(folder() / path.name)
+        return content
+    except Unavailable as error:
+        why = "".join(f"{it.name} is damaged, and " for it in damaged[:1]) + str(error)
+        raise Unavailable(
+            f"{why}. Get {pattern} from {page}, put it in {folder()}, and try again"
+        ) from None
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _download(command: list[str], pattern: str, into: Path) -> Path:
+    if os.environ.get("DISTLAB_OFFLINE"):
+        raise Unavailable("DISTLAB_OFFLINE is set")
+    try:
+        environment = {**os.environ, "TMPDIR": str(into.absolute())}
+        done = subprocess.run(command, cwd=into, env=environment, text=True, capture_output=True)
+    except FileNotFoundError:
+        raise Unavailable(f"there is no {command[0]} here") from None
+    if done.returncode or not (path := next(into.glob(pattern), None)):
+        errors = [it for it in done.stderr.splitlines() if it and not it.startswith("[notice]")]
+        raise Unavailable("".join(errors[-1:]) or "nothing was downloaded")
+    return path

@@ -87,22 +87,44 @@ def is_present(name: str) -> bool:
 
 
 def find(name: str) -> Path:
+    """The data set's folder. If it is being fetched, this waits for it."""
+    task = files.fetching(name)
+    if not is_present(name) and task.status().progress:
+        print(f"Waiting for the data for {name}, which is being fetched.", file=sys.stderr)
+        task.wait()
     if found := _present(name):
         return found
-    raise BadInput(f"The data for {name} is not on this machine. Run: distlab data fetch {name}")
+    failure = task.status().failure
+    why = f" The last fetch failed: {failure}." * bool(failure)
+    raise BadInput(
+        f"The data for {name} is not on this machine.{why} Run: distlab data fetch {name}"
+    )
 
 
 def fetch(name: str, into: Path | None = None) -> None:
-    """Into the cache, unless it is here already. Raises OSError if it can't be had."""
-    found, target = _present(name), (into or files.cache_folder()) / name
-    if target.is_dir() or (found and not into):
+    """Get it unless it is here, and put a copy in `into`. Raises OSError if it can't be had."""
+    if into and (into / name).is_dir():
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as aside:
-        if found:
-            shutil.copytree(found, whole := Path(aside, name))
-        else:
-            (whole := Path(aside, name)).mkdir()
-            MAKERS[name](whole)
-        if not target.is_dir():  # or somebody else was quicker
-            whole.rename(target)
+    if not is_present(name):
+        _make(name)
+    if into and not (into / name).is_dir():
+        into.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=into, prefix=".") as aside:
+            shutil.copytree(find(name), whole := Path(aside, name))
+            if not (into / name).is_dir():  # or somebody else was quicker
+                whole.rename(into / name)
+
+
+def _make(name: str) -> None:
+    with files.fetching(name).run() as record:
+        if is_present(name):  # somebody else was quicker
+            return
+        record("downloading and unpacking")
+        aside = files.cache_folder() / f".{name}.part"
+        try:
+            shutil.rmtree(aside, ignore_errors=True)  # left by a fetch that was killed
+            aside.mkdir()
+            MAKERS[name](aside)
+            aside.rename(files.cache_folder() / name)
+        finally:
+            shutil.rmtree(aside, ignore_errors=True)
