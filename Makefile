@@ -10,21 +10,30 @@ export DISTLAB_REFERENCE_DATA ?= $(abspath ../shared)
 endif
 COURSE_TESTS := tests/test_notebooks.py
 
-.PHONY: setup lab test test-course test-package test-systems lint labs solutions
+.PHONY: setup lab test test-course test-package test-systems test-gpu lint labs solutions
+
+define install
+@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "distlab needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
+test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(BIN)/pip install --constraint constraints.txt --editable '.[$(1)]'
+touch .venv/lab-ready
+endef
 
 setup: .venv/ready
 
 # A machine that can't build Horovod, or fetch some data, still gets the rest. CI's tests fail.
 .venv/ready: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "distlab needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(call install,dev)
 	-$(BIN)/distlab install horovod
 	-$(BIN)/distlab data fetch
 	touch $@
 
-lab: setup
-	exec $(BIN)/distlab serve $(ARGS)
+# Only what the labs import. Horovod and the data come once the lab is up.
+.venv/lab-ready: pyproject.toml constraints.txt
+	$(call install,labs)
+
+lab: .venv/lab-ready
+	exec $(BIN)/distlab serve --finish-setup $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -49,6 +58,11 @@ test-systems: setup
 	tools/build-test-images $(SYSTEMS) $(IMAGES)
 	tools/build-test-clusters $(SYSTEMS)
 	DISTLAB_SYSTEMS=$(SYSTEMS) $(PRIVATE) $(BIN)/pytest -m systems --timeout 1800 $(ARGS)
+
+# This installs nothing, so it also runs on a machine that has its own torch and no network.
+test-gpu:
+	python=$(BIN)/python; $$python -c 'import torch' 2>/dev/null || python='$(PYTHON)'; \
+	exec $$python tools/test_gpu.py $(ARGS)
 
 # Write labs/ and Start_Here from solutions/.
 labs: setup

@@ -12,6 +12,7 @@ from distlab import machine
 from distlab.health import facts
 from distlab.health.advice import GB, advise
 from distlab.health.facts import Card, Facts, Trial
+from distlab.tasks import Status
 from support import DISTLAB, need_horovod, need_private_network
 
 A100 = Card("A100", 40 * GB, 39 * GB, (8, 0), "580.65.06")
@@ -66,6 +67,14 @@ def test_a_healthy_server_gets_no_finding():
             "horovod-missing",
             "install horovod",
         ),
+        (
+            {"engines": {"horovod": Trial(missing=True)}, "horovod_build": Status("40% compiled")},
+            "horovod-building",
+            "Nothing to fix",
+        ),
+        ({"fetches": {"speech": Status("downloading")}}, "data-fetching", "waits"),
+        ({"has_data": False, "fetches": {"fashion": Status("file 1")}}, "data-fetching", "waits"),
+        ({"fetches": {"speech": Status()}}, "data-missing", "lab 12"),
         ({"engines": {"torch": Trial(failure="Stopped")}}, "engine-failed", "NCCL_P2P_DISABLE"),
     ],
 )
@@ -74,6 +83,19 @@ def test_each_fault_gets_one_finding_with_its_fix(change, code, fix):
     assert [finding.code for finding in report.findings] == [code]
     assert fix in report.findings[0].fix
     assert report.ok == (code not in ("folder-unwritable", "disk-full", "engine-failed"))
+
+
+def test_the_doctor_says_why_a_build_or_a_fetch_failed():
+    failed = replace(
+        SERVER,
+        engines={"horovod": Trial(failure="Horovod is not installed", missing=True)},
+        horovod_build=Status(failure="no cmake"),
+        fetches={"speech": Status(failure="no apt-get")},
+    )
+    assert [it.message.splitlines()[1] for it in advise(failed).findings] == [
+        "The last fetch failed: no apt-get",
+        "Its last build failed: no cmake",
+    ]
 
 
 def test_cards_are_read_from_a_new_driver_an_old_one_and_the_bus(tmp_path, monkeypatch):

@@ -5,12 +5,19 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+import sysconfig
+from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
+import websocket
 
 import distlab
 from distlab.server import ports
+from plain_jupyter import plain_jupyter
 from support import DISTLAB, Lab, alive, fetch, need_private_network, wait_for
 
 ROUTES = [
@@ -163,3 +170,40 @@ def test_a_signal_ends_everything(how, tmp_path, workspace):
 def test_tunnel_commands(ip, environment, ending, monkeypatch):
     monkeypatch.setenv("LOGNAME", "ada")
     assert ports.tunnel_command(ip, [9], environment, "node") == (ending and f"ssh -N {ending}")
+
+
+def in_a_terminal(server, line):
+    """What a new terminal shows for this command line."""
+    name = json.loads(fetch(f"{server.url}/api/terminals", server.token, data=b"{}")[1])["name"]
+    url = f"ws{server.url[4:]}/terminals/websocket/{name}?token={server.token}"
+    terminal, shown = websocket.create_connection(url, 60, http_no_proxy=["*"]), ""
+    with closing(terminal):
+        terminal.send(json.dumps(["stdin", f"{line}; echo ended-$((1+1))\n"]))
+        while "ended-2" not in shown:
+            kind, text = json.loads(terminal.recv())
+            shown += text if kind == "stdout" else ""
+    return shown
+
+
+@pytest.mark.parametrize("way", ["distlab serve", "jupyter lab"])
+def test_a_terminal_has_our_commands_the_users_profile_and_room_for_sockets(way, tmp_path):
+    (tmp_path / ".profile").write_text("PATH=/usr/bin:/bin; export PROFILE=was-read")
+    (long := tmp_path / ("scratch" * 15)).mkdir()
+    given = {"PATH": "/usr/bin:/bin", "SHELL": "/bin/bash", "HOME": str(tmp_path)}
+    given["TMPDIR"] = str(long)
+    start = (
+        partial(Lab, tmp_path / "log")
+        if way == "distlab serve"
+        else partial(plain_jupyter, tmp_path)
+    )
+    listen = "import multiprocessing.connection as it; it.Listener(); print('listen' + 'ing')"
+    with start(**given) as server:
+        shown = in_a_terminal(
+            server,
+            f'command -v distlab torchrun; echo $PROFILE; {sys.executable} -c "{listen}"; '
+            "test ! -L $TMPDIR || rm $TMPDIR",
+        )
+    for name in ("distlab", "torchrun"):
+        assert str(Path(sysconfig.get_path("scripts"), name)) in shown
+    assert "was-read" in shown
+    assert "listening" in shown

@@ -10,6 +10,7 @@ import typer
 from distlab.cli import clusters, teaching, training
 from distlab.cli.training import Json
 from distlab.findings import BadInput
+from distlab.storage import shorten_tmpdir
 
 app = typer.Typer(
     help="A hands-on course in distributed deep learning.",
@@ -34,6 +35,12 @@ data.command()(training.fetch)
 Workspace = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Your folder. Default: ~/distlab-workspace.")
 ]
+
+
+@app.callback()
+def _before_any_command(context: typer.Context) -> None:
+    if context.invoked_subcommand in ("train", "suite", "job"):  # they may start torchrun
+        shorten_tmpdir()
 
 
 @app.command()
@@ -65,13 +72,19 @@ def serve(
         int | None,
         typer.Option(min=1, metavar="N", help="Use only N cores: those that other labs use least."),
     ] = None,
+    finish_setup: Annotated[
+        bool,
+        typer.Option("--finish-setup", help="Build Horovod and fetch the data in the background."),
+    ] = False,
 ) -> None:
     """Start JupyterLab and the viewer, behind one token (JUPYTER_TOKEN, else a random one)."""
     if sys.platform != "linux":
         raise BadInput("The lab needs Linux. Use the Docker image, or WSL2 on Windows.")
     from distlab.server.serve import serve
 
-    raise typer.Exit(serve(workspace, ip, port, viewer_port, not no_solutions, gpus, cpus))
+    raise typer.Exit(
+        serve(workspace, ip, port, viewer_port, not no_solutions, gpus, cpus, finish_setup)
+    )
 
 
 @app.command()
@@ -120,7 +133,7 @@ def run(
 
 @app.command()
 def doctor(as_json: Json = False) -> None:
-    """Say what this machine can run, and how to mend what it can't."""
+    """Say what this machine can run, and how to fix what it can't."""
     from distlab.display.health import show_report
     from distlab.health import advice, facts
     from distlab.server import workspace
@@ -173,12 +186,10 @@ def summary(
 @install.command()
 def horovod() -> None:
     """Build Horovod for the installed torch. The wheel is cached."""
-    import platformdirs
-
-    from distlab import horovod_build
+    from distlab import horovod_build, horovod_install
 
     try:
-        horovod_build.install(platformdirs.user_cache_path("distlab") / "horovod", typer.echo)
+        horovod_install.install(typer.echo)
     except (horovod_build.BuildError, OSError) as error:
         print(f"distlab: {error}\nEvery lab but 04 works without Horovod.", file=sys.stderr)
         raise typer.Exit(1) from None

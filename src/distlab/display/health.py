@@ -10,15 +10,16 @@ _MARKS = {"error": ("✗", "failed"), "warning": ("!", "warning"), "info": ("i",
 def show_report(report: Report) -> None:
     facts = report.facts
     cards = ", ".join(f"{card.name} ({card.total / 1e9:.0f} GB)" for card in facts.cards)
+    fetching = facts.fetches["fashion"].progress if "fashion" in facts.fetches else ""
     rows = {
         "Software": f"Python {facts.python}, torch {facts.torch}",
         "Cores": str(facts.cores),
         "Free memory": f"{facts.memory / 1e9:.1f} GB",
         "GPUs": f"{facts.usable_gpus} usable: {cards}" if cards else "none",
-        "Fashion-MNIST": "✓ ready" if facts.has_data else "not here",
+        "Fashion-MNIST": "✓ ready" if facts.has_data else fetching or "not here",
     }
     for engine, trial in facts.engines.items():
-        outcome = "not installed" if trial.missing else "✗ failed"
+        outcome = (facts.horovod_build.progress or "not installed") if trial.missing else "✗ failed"
         rows[f"Engine {engine}"] = (
             f"✓ two ranks all-reduced on the {trial.where}" if trial.where else outcome
         )

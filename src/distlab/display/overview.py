@@ -1,11 +1,10 @@
 """The map of the course with the learner's progress, and their work to download."""
 
 import os
-from urllib.parse import quote
 
 from distlab.course import hand_in, progress
 from distlab.course.labs import CHECK_IDS, LABS
-from distlab.display.notebook import lab_link, render, show, viewer_link
+from distlab.display.notebook import download_link, render, show, viewer_link
 from distlab.display.verdicts import notice
 from distlab.findings import BadInput
 from distlab.storage import learner_folder
@@ -36,6 +35,8 @@ def download_my_work(name: str = "") -> None:
     size = f"{packed.files} files, {packed.path.stat().st_size / 1e6:.1f} MB"
     left_out = [f"{path} ({why})" for path, why in packed.left_out.items()]
     note = f"Left out: {', '.join(left_out)}." * bool(left_out)
-    link = lab_link(f"files/{quote(packed.path.name)}?download=1")
+    if not (link := download_link(packed.path)):
+        print(f"Your work is in {packed.path}, outside JupyterLab's folder: {size}. {note}".strip())
+        return
     html = render("download.html", link=link, name=packed.path.name, size=size, note=note)
     show(f"Your work is in {packed.path.name}: {size}. {note}".strip(), html)

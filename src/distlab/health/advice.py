@@ -7,6 +7,7 @@ from distlab import machine
 from distlab.findings import Finding
 from distlab.gpus import build_supports
 from distlab.health.facts import Facts
+from distlab.tasks import Status
 
 GB = 10**9
 # The oldest Linux driver for each major version of CUDA, from NVIDIA's compatibility notes.
@@ -37,7 +38,7 @@ class Report:
 
 
 def advise(facts: Facts) -> Report:
-    parts = (_gpu_access, _gpu_capacity, _processors, _storage, _software)
+    parts = (_gpu_access, _gpu_capacity, _processors, _storage, _data, _software)
     findings = [finding for part in parts for finding in part(facts)]
     return Report(
         facts, sorted(findings, key=lambda it: ("error", "warning", "info").index(it.severity))
@@ -132,7 +133,7 @@ def _no_card(facts: Facts) -> Finding:
             "no-gpu",
             "info",
             "There is no NVIDIA GPU",
-            f"Nothing to mend: every lab runs on the CPU.{elsewhere}",
+            f"Nothing to fix: every lab runs on the CPU.{elsewhere}",
         )
     if flag:
         return Finding(
@@ -157,7 +158,7 @@ def _gpu_capacity(facts: Facts) -> Iterator[Finding]:
             "one-gpu",
             "info",
             "There is one GPU, so cells with several ranks run on the CPU",
-            "Nothing to mend. To have ranks share the GPU instead, add `--device cuda` to "
+            "Nothing to fix. To have ranks share the GPU instead, add `--device cuda` to "
             "`%%ranks`.",
         )
     elif count & (count - 1):
@@ -244,14 +245,32 @@ def _storage(facts: Facts) -> Iterator[Finding]:
                 "Free 1 GB there; old folders in `runs/` can go. Or choose other places with "
                 "`--workspace` and `TMPDIR`.",
             )
-    if not facts.has_data:
-        yield Finding(
-            "data-missing",
-            "warning",
-            "Fashion-MNIST is not on this machine yet",
-            "Run `distlab data fetch` while you have a network. Without it the labs use a "
-            "generated stand-in.",
+
+
+def _data(facts: Facts) -> Iterator[Finding]:
+    lacking = {} if facts.has_data else {"fashion": Status()}
+    for name, status in (lacking | facts.fetches).items():
+        what = "Fashion-MNIST" if name == "fashion" else f"The data for {name}"
+        without = (
+            "Without it the labs use a generated stand-in."
+            if name == "fashion"
+            else "Only lab 12 and that workload need it."
         )
+        if status.progress:
+            yield Finding(
+                "data-fetching",
+                "info",
+                f"{what} is being fetched: {status.progress}",
+                "Nothing to fix: a cell that needs it waits for it.",
+            )
+        else:
+            yield Finding(
+                "data-missing",
+                "warning",
+                f"{what} is not on this machine yet"
+                + f"\nThe last fetch failed: {status.failure}" * bool(status.failure),
+                f"Run `distlab data fetch` while you have a network. {without}",
+            )
 
 
 def _software(facts: Facts) -> Iterator[Finding]:
@@ -271,11 +290,19 @@ def _software(facts: Facts) -> Iterator[Finding]:
             "has it.",
         )
     for engine, trial in facts.engines.items():
-        if trial.missing:
+        build = facts.horovod_build
+        if trial.missing and build.progress:
+            yield Finding(
+                "horovod-building",
+                "info",
+                f"Horovod is being built: {build.progress}",
+                "Nothing to fix. It takes a few minutes, and only lab 04 needs it.",
+            )
+        elif trial.missing:
             yield Finding(
                 "horovod-missing",
                 "warning",
-                trial.failure,
+                trial.failure + f"\nIts last build failed: {build.failure}" * bool(build.failure),
                 "Only lab 04 needs it. Run `distlab install horovod`.",
             )
         elif trial.failure:

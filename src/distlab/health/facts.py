@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from distlab import gpus, horovod_build, machine
-from distlab.data import fashion
+from distlab import gpus, horovod_build, horovod_install, machine
+from distlab.data import fashion, files, sources
 from distlab.findings import BadInput, RunFailed
 from distlab.ranks import launcher
 from distlab.ranks.supervisor import Observer
 from distlab.storage import learner_folder
+from distlab.tasks import Status
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Facts:
     busy_ports: tuple[int, ...] = ()
     has_data: bool = True
     engines: dict[str, Trial] = field(default_factory=dict)
+    #: Each data set that is not here, and how its fetch stands.
+    fetches: dict[str, Status] = field(default_factory=dict)
+    horovod_build: Status = field(default_factory=Status)
 
 
 def gather(folder: Path | None = None) -> Facts:
@@ -76,6 +80,10 @@ def gather(folder: Path | None = None) -> Facts:
     with suppress(RunFailed, BadInput):  # the engines' trials will report it
         usable = len(launcher.usable_gpus(visible).usable)
         architectures = launcher.ask(gpus.built_architectures)
+    # Asked first: a task that ends meanwhile must not be taken for one that never ran.
+    build = horovod_install.task().status()
+    fetches = {name: files.fetching(name).status() for name in ("fashion", *sources.MAKERS)}
+    here = {"fashion": fashion.is_present()} | {it: sources.is_present(it) for it in sources.MAKERS}
     return Facts(
         python=platform.python_version(),
         torch=torch,
@@ -96,7 +104,9 @@ def gather(folder: Path | None = None) -> Facts:
         free_disk={str(it): shutil.disk_usage(it).free for it in (existing, tempfile.gettempdir())},
         leaks=_leaks(),
         busy_ports=_busy_ports(),
-        has_data=fashion.is_present(),
+        has_data=here["fashion"],
+        fetches={name: status for name, status in fetches.items() if not here[name]},
+        horovod_build=build,
         engines={engine: _try_engine(engine) for engine in ("torch", "horovod")},
     )
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from distlab import context, gpus, horovod_build, machine
+from distlab import context, gpus, horovod_build, horovod_install, machine
 from distlab.findings import BadInput, Finding, RunFailed
 from distlab.probes import link
 from distlab.ranks import engines, placement, servers, shipping, wire
@@ -21,6 +21,21 @@ _GET_HOROVOD = (
     "compiler: "
     f"on Debian or Ubuntu, `{horovod_build.APT_LINE}`."
 )
+
+
+def _without_horovod(problem: str) -> str:
+    status = horovod_install.task().status()
+    if status.progress:
+        return (
+            f"Horovod is still being built: {status.progress}. That takes a few minutes, once. "
+            "Run this again when it is done; there is no need to restart the kernel."
+        )
+    if status.failure:
+        return (
+            f"{problem}, and its last build failed: {status.failure}\n"
+            "Fix that, and run `distlab install horovod` in a terminal."
+        )
+    return f"{problem}. {_GET_HOROVOD}"
 
 
 @dataclass(frozen=True)
@@ -71,7 +86,7 @@ class Options:
             if self.device == "cuda":
                 raise BadInput('The emulated link runs on the CPU. Leave out device="cuda".')
         if self.engine == "horovod" and (problem := horovod_build.problem()):
-            raise BadInput(f"{problem}. {_GET_HOROVOD}")
+            raise BadInput(_without_horovod(problem))
         placement.require_memory(int(self.ranks), 0, machine.available_memory())
 
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from distlab import horovod_build
 from distlab.findings import BadInput
 from distlab.ranks import wire
 
@@ -79,6 +80,8 @@ def server_for(environment: Mapping[str, str]) -> ForkServer:
         for name, value in environment.items()
         if name.startswith(_READ_AT_IMPORT) and name not in _READ_LATER
     )
+    # Horovod may be installed or replaced while a server is warm, and it is imported only once.
+    key |= {("horovod", horovod_build.installed_version() or "")}
     with _lock:
         server = _servers.pop(key, None)
         if server and not server.alive():

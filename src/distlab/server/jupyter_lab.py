@@ -1,6 +1,7 @@
 """Run JupyterLab as a child process."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -63,12 +64,17 @@ def start(workspace: Path, ip: str, port: int, token: str, private: Path) -> sub
     )
 
 
-def is_listening(jupyter: subprocess.Popen, port: int) -> bool:
-    """Whether our own child has the port. Connecting to it could reach somebody else's server."""
-    with suppress(psutil.Error):
+def serving_at(jupyter: subprocess.Popen, port: int, private: Path) -> str | None:
+    """Its base URL, which the user's own configuration may set, once our child has the port.
+
+    Connecting to the port could reach somebody else's server.
+    """
+    with suppress(psutil.Error, FileNotFoundError, ValueError):
+        record = json.loads((private / f"jpserver-{jupyter.pid}.json").read_bytes())
         sockets = psutil.Process(jupyter.pid).net_connections("tcp")
-        return any(it.status == psutil.CONN_LISTEN and it.laddr.port == port for it in sockets)
-    return False
+        if any(it.status == psutil.CONN_LISTEN and it.laddr.port == port for it in sockets):
+            return record["base_url"]
+    return None
 
 
 async def stop(jupyter: subprocess.Popen) -> None:

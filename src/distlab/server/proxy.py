@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from distlab.storage import STATE_FOLDER
+
 SOCKET_VARIABLE = "DISTLAB_VIEWER_SOCKET"
 
 
@@ -27,6 +29,11 @@ def viewer() -> dict[str, Any]:
 def _settings() -> dict[str, str]:
     from jupyter_server.serverapp import ServerApp
 
-    return {
-        "DISTLAB_WORKSPACE": os.environ.get("DISTLAB_WORKSPACE") or ServerApp.instance().root_dir
-    }
+    from distlab.server import workspace
+
+    if named := os.environ.get("DISTLAB_WORKSPACE"):
+        return {"DISTLAB_WORKSPACE": named}
+    # A portal such as Open OnDemand serves the whole home folder, with the course somewhere in it.
+    root = Path(ServerApp.instance().root_dir)
+    courses = (it for it in (root, workspace.default()) if (it / STATE_FOLDER).is_dir())
+    return {"DISTLAB_WORKSPACE": str(next((it for it in courses if it.is_relative_to(root)), root))}

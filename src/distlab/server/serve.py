@@ -13,8 +13,9 @@ from urllib.parse import quote
 
 from distlab import machine, processes, runs
 from distlab.findings import BadInput
-from distlab.server import jupyter_lab, ports, sharing, viewer, workspace
+from distlab.server import background, jupyter_lab, ports, sharing, viewer, workspace
 from distlab.server.claims import claim
+from distlab.storage import LONGEST_TMPDIR
 
 LAB_PORT, VIEWER_PORT = machine.DEFAULT_PORTS
 
@@ -27,6 +28,7 @@ def serve(
     solutions: bool = True,
     gpus: str | None = None,
     cpus: int | None = None,
+    finish_setup: bool = False,
 ) -> int:
     """Serve until a signal comes or JupyterLab ends. Gives the exit code."""
     if port and port == viewer_port:
@@ -47,15 +49,19 @@ def serve(
         folder, notes = workspace.prepare(chosen, solutions)
         notes += limits
         os.environ["DISTLAB_WORKSPACE"] = str(folder)
+        chores = background.missing() if finish_setup else []
+        notes += background.note(chores)
         try:
-            return asyncio.run(_run(folder, notes, ip, port, listener, Path(private), claims))
+            return asyncio.run(
+                _run(folder, notes, ip, port, listener, Path(private), claims, chores)
+            )
         finally:
             processes.kill_descendants()
 
 
 def _short_temporary_folder() -> str | None:
     """The path of a Unix socket may be 107 bytes at most, and a cluster's TMPDIR can be long."""
-    return None if len(os.fsencode(tempfile.gettempdir())) < 35 else "/tmp"
+    return None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR else "/tmp"
 
 
 def _free_lab_port(ip: str, asked: int | None, claims: ExitStack) -> int:
@@ -83,6 +89,7 @@ async def _run(
     listener: socket.socket,
     private: Path,
     claims: ExitStack,
+    chores: list[list[str]],
 ) -> int:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -90,15 +97,17 @@ async def _run(
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     token = os.environ.get("JUPYTER_TOKEN") or secrets.token_hex(24)
     viewer.start(runs.runs_folder(), str(private / "viewer"), (listener, token))
-    port = _free_lab_port(ip, asked, claims)
+    port, working = _free_lab_port(ip, asked, claims), []
     while True:
         jupyter, announced = jupyter_lab.start(folder, ip, port, token, private), False
         while not stopping.is_set() and (code := _exit_code(jupyter)) is None:
-            if not announced and (announced := jupyter_lab.is_listening(jupyter, port)):
-                print(banner(folder, notes, ip, port, listener.getsockname()[1], token), flush=True)
+            if not announced and (base_url := jupyter_lab.serving_at(jupyter, port, private)):
+                viewer_port, announced = listener.getsockname()[1], True
+                print(banner(folder, notes, ip, port, viewer_port, token, base_url), flush=True)
+                working = background.start(chores)
             await asyncio.sleep(0.1)
         if stopping.is_set():
-            await jupyter_lab.stop(jupyter)
+            await asyncio.gather(jupyter_lab.stop(jupyter), background.stop(working))
             return 0
         # Somebody else may have taken the port while Jupyter was starting.
         if announced or _is_free(ip, port):
@@ -107,6 +116,7 @@ async def _run(
                     f"distlab: JupyterLab ended with code {code}. Its messages are above.",
                     flush=True,
                 )
+            await background.stop(working)
             return 1 if code else 0
         port = _free_lab_port(ip, asked, claims)
 
@@ -117,12 +127,14 @@ def _exit_code(jupyter: subprocess.Popen) -> int | None:
     return jupyter.returncode
 
 
-def banner(folder: Path, notes: list[str], ip: str, port: int, viewer_port: int, token: str) -> str:
+def banner(
+    folder: Path, notes: list[str], ip: str, port: int, viewer_port: int, token: str, base_url: str
+) -> str:
     host, query = ports.url_host(ip), f"?token={quote(token, safe='')}"
     lines = [
         "distlab is ready.",
         "",
-        f"  Lab      http://{host}:{port}/lab/tree/Start_Here.ipynb{query}",
+        f"  Lab      http://{host}:{port}{base_url}lab/tree/Start_Here.ipynb{query}",
         f"  Viewer   http://{host}:{viewer_port}/{query}",
         "",
     ]

@@ -1,0 +1,58 @@
+"""Finish the set-up while the lab is already serving: build Horovod, and fetch the data."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from distlab import horovod_build, keeper, machine
+from distlab.data import fashion, sources
+
+_STOP_SECONDS = 2.0
+
+
+def missing() -> list[list[str]]:
+    """The distlab commands that would get what this machine lacks."""
+    if os.environ.get("DISTLAB_OFFLINE") or machine.in_our_image():
+        return []
+    data = [name for name in sources.MAKERS if not sources.is_present(name)]
+    commands = [["data", "fetch", name] for name in ["fashion"] * (not fashion.is_present()) + data]
+    return commands + [["install", "horovod"]] * bool(horovod_build.problem())
+
+
+def note(commands: list[list[str]]) -> list[str]:
+    """What the learner should be told of them."""
+    jobs = {"data": "fetching the data", "install": "building Horovod for lab 04"}
+    doing = " and ".join(dict.fromkeys(jobs[command[0]] for command in commands))
+    return [f"In the background: {doing}. `distlab doctor` shows how far."] * bool(commands)
+
+
+def start(commands: list[list[str]]) -> list[subprocess.Popen[bytes]]:
+    """Each records its own progress and failure, and ends with this process at the latest."""
+    return [
+        keeper.start(
+            [sys.executable, "-P", "-m", "distlab", *command],
+            stdout=subprocess.DEVNULL,
+            preexec_fn=_lower_priority,
+        )
+        for command in commands
+    ]
+
+
+def _lower_priority() -> None:
+    os.nice(19)
+    with suppress(OSError):  # where Linux schedules by session, only this counts: see sched(7)
+        Path("/proc/self/autogroup").write_text("19")
+
+
+async def stop(running: list[subprocess.Popen[bytes]]) -> None:
+    """Give them a moment to remove their files. The caller kills whatever is left."""
+    for process in running:
+        process.send_signal(signal.SIGINT)
+    for _ in range(int(_STOP_SECONDS / 0.05)):
+        if all(process.poll() is not None for process in running):
+            return
+        await asyncio.sleep(0.05)
