@@ -14,8 +14,8 @@ from support import need, need_private_network, wait_for
 
 
 class Server:
-    def __init__(self, scheme, command, folder):
-        self.scheme, self.command, self.folder = scheme, command, folder
+    def __init__(self, scheme, command, folder, port):
+        self.scheme, self.command, self.folder, self.port = scheme, command, folder, port
 
     def start(self):
         self.process = keeper.start(
@@ -73,11 +73,10 @@ def bucket_server(scheme, folder):
                 "--default-bucket=bucket",
             ]
             patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-            patch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")  # or it asks Google itself
-            for scheme in ("gs", "gcs"):
-                patch.setenv(f"FSSPEC_{scheme.upper()}_TOKEN", "anon")
-                patch.setitem(fsspec.config.conf, scheme, {"token": "anon"})
-        running = Server(scheme, command, folder)
+            for protocol in ("gs", "gcs"):
+                patch.setenv(f"FSSPEC_{protocol.upper()}_TOKEN", "anon")
+                patch.setitem(fsspec.config.conf, protocol, {"token": "anon"})
+        running = Server(scheme, command, folder, port)
         try:
             running.start()
             yield running

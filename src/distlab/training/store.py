@@ -46,6 +46,31 @@ def step_of(name: str) -> int | None:
     return int(match[1]) if (match := _NAME.fullmatch(name)) else None
 
 
+def _s3_options() -> dict[str, Any]:
+    """Return the options with which s3fs suits every S3 server, and the user's own over them.
+
+    Over HTTPS botocore would send checksums after the body, which some Ceph servers refuse. The
+    manifest has a SHA-256 of each file anyway. R2 wants all parts of an upload to have one size.
+    """
+    import botocore.exceptions
+    import botocore.session
+
+    own = fsspec.config.apply_config(fsspec.get_filesystem_class("s3"), {})
+    try:
+        profile = botocore.session.Session(profile=own.get("profile")).get_scoped_config()
+    except botocore.exceptions.BotoCoreError as error:
+        raise ValueError(error) from None
+    checksums = {
+        name: "when_required"
+        for name in ("request_checksum_calculation", "response_checksum_validation")
+        if name not in profile and f"AWS_{name.upper()}" not in os.environ
+    }
+    return {
+        "fixed_upload_size": own.get("fixed_upload_size", True),
+        "config_kwargs": checksums | own.get("config_kwargs", {}),
+    }
+
+
 class Store:
     def __init__(self, target: str | os.PathLike[str]) -> None:
         self.target = os.fspath(target)
@@ -58,8 +83,10 @@ class Store:
             self._files, self.target = fsspec.filesystem("file"), self._root
             return
         try:
+            options = _s3_options() if _EXTRAS.get(scheme) == "s3" else {}
             # Other ranks write here too, so a remembered listing would soon be wrong.
-            self._files, self._root = fsspec.url_to_fs(self.target, use_listings_cache=False)
+            options["use_listings_cache"] = False
+            self._files, self._root = fsspec.url_to_fs(self.target, **options)
         except ImportError as error:
             cure = f"pip install '.[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else ""
             why = f"In distlab's source folder, run: {cure}" if cure else error
