@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -10,9 +11,21 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distlab import gpus
 from distlab.findings import BadInput
-from distlab.jobs import loading, pods, quoting, rendering, spec, units, yaml_file
+from distlab.jobs import (
+    LocalNodes,
+    loading,
+    pods,
+    quoting,
+    rehearsal,
+    rendering,
+    spec,
+    units,
+    yaml_file,
+)
 from distlab.jobs.lint import lint_bytes
+from distlab.ranks import launcher
 from support import DISTLAB, ROOT, need_private_network, rendered_examples
 
 JOBS = ROOT / "workspace/jobs"
@@ -205,6 +218,76 @@ def test_awkward_text_reaches_each_rank_through_real_torchrun(tmp_path, target):
     assert "The rehearsal passed" in distlab("job", "rehearse", path)
     for rank in "01":
         assert json.loads((tmp_path / rank).read_text()) == ["2", job["env"]["A"], AWKWARD]
+
+
+@pytest.mark.parametrize("target", rendering.TARGETS)
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("gpus_per_node: 2", [[], ["cuda"], ["cuda"], []]),
+        ("gpus_per_node: 0", [[], [], [], []]),
+        ("gpus_per_node: 2\nenv: {DISTLAB_DEVICE: auto}", [["auto"]] * 4),
+    ],
+)
+def test_each_step_that_asks_for_gpus_insists_on_them(load, target, lines, expected):
+    job = load(f"{LEAST}stage: a\ninfer: b\nexport: s3://c\n{lines}")
+    texts = [rendering.render(job, spec.Site(), target, step) for step in rendering.STEPS]
+    assert [re.findall(r"DISTLAB_DEVICE(?:=|, value: )(\w+)", it) for it in texts] == expected
+
+
+SHOW_GPUS = ["sh", "-c", "echo has $DISTLAB_DEVICE:$CUDA_VISIBLE_DEVICES"]
+CARDS = tuple(gpus.Gpu(index, f"GPU-{index}", "", "", 0) for index in range(2))
+
+
+@pytest.mark.parametrize(
+    ("found", "had", "reason"),
+    [
+        (gpus.Gpus(CARDS), ["cpu:", "cuda:GPU-0,GPU-1", "cuda:GPU-0"], None),
+        (gpus.Gpus(CARDS[:1]), ["cpu:"] * 3, "2 ranks need 2 GPUs and there is 1"),
+        (gpus.Gpus(why_none="The driver is too old"), ["cpu:"] * 3, "The driver is too old"),
+    ],
+)
+def test_a_rehearsal_hands_out_only_usable_gpus(found, had, reason, monkeypatch, tmp_path):
+    need_private_network()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    monkeypatch.setattr(launcher, "usable_gpus", lambda visible: {"0,1,2,3": found}[visible])
+    # In place of torchrun, which would take seconds to pass the same variables on.
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\n{SHOW_GPUS[-1]}\n")
+    python.chmod(0o700)
+    monkeypatch.setattr(rehearsal, "sys", SimpleNamespace(executable=str(python)))
+    job = spec.Job(name="a", stage=SHOW_GPUS, command=SHOW_GPUS, infer=SHOW_GPUS, gpus_per_node=2)
+    assert rehearsal.rehearse_job(job, (said := []).append)
+    assert re.findall(r"has (\S+)", "\n".join(said)) == had
+    notes = [f"{reason}, so the rehearsal runs on the CPU. {gpus.DOCTOR}"] if reason else []
+    assert [it for it in said if "CPU" in it] == notes
+
+
+def test_a_manifest_that_insists_on_gpus_is_rehearsed_on_the_cpu(tmp_path):
+    job = spec.Job(name="a", image="b", command="c", infer=SHOW_GPUS, gpus_per_node=1)
+    (path := tmp_path / "a.yaml").write_text(
+        rendering.render(job, spec.Site(), "kubernetes", "infer")
+    )
+    note, *rest = distlab("job", "rehearse", path).splitlines()
+    assert "on the CPU" in note
+    assert "distlab doctor" in note
+    assert rest == ["a-infer: on 1 node", "[node 0] has cpu:", "The rehearsal passed."]
+
+
+def test_local_nodes_run_on_the_cpu_unless_given_gpus_and_say_so_once(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(gpus, "_said", set())
+    monkeypatch.setenv("DISTLAB_DEVICE", "cuda")
+    for env, had in (
+        (None, "cpu:"),
+        ({"A": "1"}, "cpu:"),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, "cuda:1"),
+    ):
+        with LocalNodes(lambda _: SHOW_GPUS, tmp_path, env) as nodes:
+            nodes.add()
+            nodes.wait_until(lambda: not nodes.running)
+            assert nodes.log(0) == f"has {had}\n"
+    assert capsys.readouterr().out.count("on the CPU") == 1
 
 
 def test_a_rehearsal_shows_a_failure_and_goes_no_further(tmp_path):

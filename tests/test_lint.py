@@ -50,6 +50,7 @@ spec:
         - {name: work, persistentVolumeClaim: {claimName: work}}
         - {name: shm, emptyDir: {medium: Memory}}
 """
+IS_HOST = "--rdzv-conf=is_host=$((SLURM_NODEID == 0))"
 LAUNCH = SCRIPT.splitlines()[-1]
 COMMAND = MANIFEST.splitlines()[20].strip()
 
@@ -144,6 +145,7 @@ def test_a_faulty_script_gets_just_its_finding(code, line, edits):
         ("cuda\n", "cuda\n# torchrun --standalone a.py\necho torchrun on localhost\n"),
         ("cuda\n", 'cuda\nhead=localhost\nif [ -n "$SLURM_JOB_ID" ]; then head=$(hostname); fi\n'),
         ("--nnodes=2 --nproc-per-node=4", "$TORCHRUN_OPTIONS"),
+        ("srun torchrun", f"srun bash -c 'torchrun {IS_HOST}", "train.py", "train.py'"),
     ],
 )
 def test_a_correct_script_gets_none(edits):
@@ -213,6 +215,19 @@ def test_a_correct_manifest_gets_none(edits):
 )
 def test_a_pytorchjobs_pods_are_checked_too(code, edits):
     _, text = rendered_examples()["fashion-quick None train pytorchjob"]
+    assert [it for it, _ in found(edited(text, *edits))] == [code]
+
+
+@pytest.mark.parametrize(
+    ("code", "edits"),
+    [
+        ("tasks-per-node", ("ntasks-per-node=1", "ntasks-per-node=4")),
+        ("gpu-count", ("nproc-per-node=4", "nproc-per-node=8")),
+        ("loopback-address", ("$address:", "localhost:")),
+    ],
+)
+def test_an_edit_of_a_rendered_script_is_checked_too(code, edits):
+    _, text = rendered_examples()["fashion-a100 None train slurm"]
     assert [it for it, _ in found(edited(text, *edits))] == [code]
 
 

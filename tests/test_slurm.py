@@ -3,19 +3,23 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import psutil
 import pytest
 
+from distlab.checks import texts
 from distlab.checks.batch_jobs import submitted
 from distlab.findings import BadInput
 from distlab.jobs import loading, practice, rendering, spec
-from hosts import CONTAINER, host
-from support import DISTLAB, Kernel, alive, need_slurm, wait_for
+from hosts import CONTAINER, DEBIAN, host
+from site_slurm import ALL_REDUCE, site_slurm
+from support import DISTLAB, Kernel, alive, need_slurm, solution_namespace, wait_for
 
 PROBE = """
 import json, os, signal, sys, time
@@ -151,3 +155,72 @@ def test_a_rendered_script_keeps_text_and_waits_for_every_save_before_it_requeue
         arguments = [*words, "--checkpoint", "my checkpoints"]
         expected = [" ".join(words), str(job.folder / folder), arguments]
         assert list(map(json.loads, job.lines("ran"))) == [expected] * 4
+
+
+def test_a_rendered_job_that_asks_for_gpus_runs_on_the_practice_clusters_cpu():
+    show = ["sh", "-c", "echo $DISTLAB_DEVICE $SLURM_GPUS_ON_NODE >> ran"]
+    described = spec.Job(name="a", command="b", infer=show, gpus_per_node=2)
+    script = rendering.render(described, loading.load_site("practice"), "slurm", "infer")
+    assert "DISTLAB_DEVICE=cuda" in script
+    with submitted(script.replace("set -e", f"set -e; {show[-1]}"), "") as job:
+        job.wait(job.has_ended, "")
+        assert job.lines("ran") == ["cpu 1", "cpu 1"], job.log()  # the script, and its command
+
+
+def two_nodes(source):
+    """A script that adds the ranks' numbers, its arguments, and what it must find on each node."""
+    if source == "lab":
+        script = texts.unindented(solution_namespace("10_slurm", "two_nodes")["two_nodes"]())
+        return script, ALL_REDUCE, ["sum 10"] * 2
+    described = spec.Job(name="a", command=ALL_REDUCE, nodes="2")
+    return rendering.render(described, spec.Site(), "slurm"), [], ["sum 3"]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.systems)
+
+
+@pytest.mark.parametrize(
+    ("source", "own_name_is_loopback", "second_interface"),
+    [
+        ("rendered", True, True),
+        slow("rendered", True, False),
+        slow("rendered", False, True),
+        slow("rendered", False, False),
+        slow("lab", False, True),
+    ],
+)
+def test_the_nodes_of_a_site_meet(source, own_name_is_loopback, second_interface):
+    script, arguments, sums = two_nodes(source)
+    with site_slurm(own_name_is_loopback, second_interface) as site:
+        assert site.run(script, *arguments) == [f"{it} on node{n}" for n in "12" for it in sums]
+
+
+@pytest.mark.parametrize("source", ["rendered", slow("lab")])
+def test_the_practice_nodes_meet_where_the_host_name_is_127_0_1_1(source, tmp_path):
+    script, arguments, sums = two_nodes(source)
+    (tmp_path / "job.sbatch").write_text(script)
+    commands = f"""
+        distlab slurm up > /dev/null && eval "$(distlab slurm env)" || exit
+        sbatch --output=log job.sbatch {shlex.join(arguments)} > /dev/null
+        while [ -n "$(squeue --noheader)" ]; do sleep 0.3; done
+        cat sums || cat log
+        distlab slurm down > /dev/null; rm -r "${{SLURM_CONF%/client.conf}}"
+    """
+    path = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
+    with host("laptop", DEBIAN, tmp_path) as laptop:
+        said = shell(commands, tmp_path, laptop.enter, PATH=path)
+    assert said.splitlines() == [f"{it} on laptop" for it in sums * 2], said
+
+
+@pytest.mark.systems
+@pytest.mark.parametrize("target", ["job file", "kubernetes"])
+def test_a_rehearsals_nodes_meet_where_the_host_name_is_127_0_1_1(target, tmp_path):
+    job = {"name": "a", "image": "b", "nodes": 2, "env": {"GLOO_SOCKET_IFNAME": "ib0"}}
+    command = [it.replace("'sums'", f"'{tmp_path}/sums'") for it in ALL_REDUCE]
+    (path := tmp_path / "job.yaml").write_text(json.dumps(job | {"command": command}))
+    if target == "kubernetes":
+        path.write_text(rendering.render(loading.load_job(path), spec.Site(), target))
+    with host("laptop", DEBIAN, tmp_path) as laptop:
+        laptop.run(*DISTLAB, "job", "rehearse", path)
+    assert (tmp_path / "sums").read_text() == "sum 3 on laptop\n" * 2

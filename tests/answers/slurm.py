@@ -80,6 +80,7 @@ ANSWERS = {
             "tasks-per-node": ("per-node=1", "per-node=2"),
             "loopback-address": ("$address:", "localhost:"),
             "no-meeting": ("--rdzv-backend=c10d", ""),
+            "two-hosts": ("--no-python", "--rdzv-conf=is_host=$((SLURM_NODEID == 0)) --no-python"),
             "no-python": ("--no-python", ""),
             "wrong-world": ("--nproc-per-node=2", ""),
         },

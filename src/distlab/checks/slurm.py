@@ -142,6 +142,13 @@ def judge_two_nodes(seen: list[Seen]) -> None:
         if not records and re.search("SyntaxError|can't open file", job.log()):
             said = "torchrun took the command for the name of a Python script."
             raise Mistake("no-python", said, "Add --no-python before the command.")
+        if not records and "EADDRINUSE" in job.log() and "is_host" in script:
+            said = "Both nodes tried to host the rendezvous."
+            hint = (
+                "The batch script runs once, on the first node. $SLURM_NODEID differs only in a "
+                "shell that srun starts, so it belongs in single quotes, after bash -c."
+            )
+            raise Mistake("two-hosts", said, hint)
         if not records and re.search(r"Dist\w+Error|Rendezvous|ValueError|gai error", job.log()):
             raise Mistake("no-meeting", f"The nodes did not meet.{job.ending()}", meeting)
         _require_arguments(job, records)

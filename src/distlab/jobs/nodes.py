@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from distlab import keeper
+from distlab import gpus, keeper
 from distlab.findings import Finding, RunFailed
 
 GRACE_SECONDS = 30
+_ON_THE_CPU = "Local nodes run on the CPU, since each would take the same GPU for its own."
 
 
 def free_port() -> int:
@@ -22,7 +23,10 @@ def free_port() -> int:
 
 
 class LocalNodes:
-    """Node n runs `command(n)`, and writes to `logs`/node-n.log. They end with this process."""
+    """Node n runs `command(n)`, and writes to `logs`/node-n.log. They end with this process.
+
+    They get no GPU, unless `env` sets CUDA_VISIBLE_DEVICES.
+    """
 
     def __init__(
         self,
@@ -33,7 +37,12 @@ class LocalNodes:
         self._command, self._logs = command, Path(logs)
         # Every node would take the first GPU for its own, and all of the cores.
         shared = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        self._environment = {**os.environ, **shared, **(env or {})}
+        env = env or {}
+        if not env.get("CUDA_VISIBLE_DEVICES") and "DISTLAB_DEVICE" not in env:
+            shared["DISTLAB_DEVICE"] = "cpu"
+            if gpus.is_news(_ON_THE_CPU):
+                print(_ON_THE_CPU)
+        self._environment = {**os.environ, **shared, **env}
         self._nodes: list[subprocess.Popen[bytes]] = []
         self._read: Counter[int] = Counter()
 

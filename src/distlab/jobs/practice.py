@@ -199,9 +199,15 @@ def _configure(home: Path) -> None:
     version = subprocess.run([str(_find("slurmd")), "-V"], text=True, capture_output=True).stdout
     (home / "cgroup.conf").write_text(f"CgroupPlugin={cgroup_plugin(version)}\n")
     (home / "gres.conf").write_text(f"Name=gpu File={home}/run/gpu[0-1]\n")
-    # Those GPUs are only for counting. Their numbers would lead a job to real ones.
+    # Slurm runs this before each batch script and each task.
+    variables = (
+        "CUDA_VISIBLE_DEVICES=",  # the numbers of those GPUs would lead a job to real ones
+        "DISTLAB_DEVICE=cpu",  # they are only for counting, so a job can't insist on them
+        "GLOO_SOCKET_IFNAME=lo",
+        f"SLURM_CONF={home}/client.conf",
+    )
     (prolog := home / "prolog.sh").write_text(
-        f"#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=\necho export SLURM_CONF={home}/client.conf\n"
+        "#!/bin/sh\n" + "".join(f"echo export {it}\n" for it in variables)
     )
     prolog.chmod(0o700)
     # Slurm listens either at its host name's address, or everywhere.

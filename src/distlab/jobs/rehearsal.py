@@ -11,18 +11,26 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distlab import machine
+from distlab import gpus, machine
 from distlab.findings import BadInput
 from distlab.jobs import pods, quoting
 from distlab.jobs.nodes import LocalNodes, free_port
 from distlab.jobs.spec import Job
 from distlab.jobs.yaml_file import Document
+from distlab.ranks import launcher
 
 Say = Callable[[str], None]
 #: A job that is larger than this machine is cut down to this many nodes, of this many ranks.
 SMALL = 2
 #: torch says this at each connection on a machine that has no name server.
 _HARMLESS = "The hostname of the client socket cannot be retrieved"
+#: A job's own values of these are meant for the cluster. Its host names and interfaces aren't here.
+_LOCAL = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "DISTLAB_DEVICE": "cpu",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
 _PATH = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', '')}"
 
 
@@ -32,11 +40,11 @@ def rehearse_job(job: Job, say: Say) -> bool:
     if nodes * ranks > max(SMALL * SMALL, machine.cores()):
         nodes, ranks = min(nodes, SMALL), min(ranks, SMALL)
         say(f"This machine is small, so the job is cut down to {nodes} nodes of {ranks} ranks.")
-    gpus = _gpus() if job.gpus_per_node else []
-    if len(gpus) < nodes * ranks:
-        gpus = []
-        if job.gpus_per_node:
-            say("There are too few GPUs here, so the ranks get none.")
+    if job.gpus_per_node:
+        selectors = _gpus(nodes * ranks, say)
+    else:
+        selectors = []
+        say("The job asks for no GPUs, so it runs on the CPU.")
     with tempfile.TemporaryDirectory(prefix="distlab-") as scratch:
         if job.checkpoints and job.checkpoints.flag:
             say(
@@ -56,11 +64,12 @@ def rehearse_job(job: Job, say: Say) -> bool:
         for step in steps:
             words, commands = job.words(step), []
             for node in range(nodes if step == "train" else 1):
-                own = ",".join(gpus[node * ranks : (node + 1) * ranks])
                 launch = [*torchrun, f"--node-rank={node}", *quoting.for_torchrun(words)]
-                commands.append(
-                    ["env", f"CUDA_VISIBLE_DEVICES={own}", *(launch if step == "train" else words)]
-                )
+                command = launch if step == "train" else words
+                if own := selectors[node * ranks : (node + 1) * ranks][: job.gpus(step)]:
+                    device = f"DISTLAB_DEVICE={job.env.get('DISTLAB_DEVICE', 'cuda')}"
+                    command = ["env", f"CUDA_VISIBLE_DEVICES={','.join(own)}", device, *command]
+                commands.append(command)
             if not _run(step, commands, job.env, Path(scratch), say):
                 return False
     return True
@@ -73,6 +82,10 @@ def rehearse_manifest(documents: Sequence[Document], name: object, say: Say) -> 
     ]
     if not found:
         raise BadInput(f"{name} holds no Job or Pod to rehearse.")
+    note = "A manifest is always rehearsed on the CPU."
+    if any(_asks_for_gpus(it) for pod in found for _, it in pod.containers):
+        note += " To try GPUs, rehearse a job file. `distlab doctor` lists those that are here."
+    say(note)
     with tempfile.TemporaryDirectory(prefix="distlab-") as scratch:
         for pod in found:
             container = pod.containers[0][1]
@@ -89,6 +102,11 @@ def rehearse_manifest(documents: Sequence[Document], name: object, say: Say) -> 
             if not _run(pod.name, commands, {}, Path(scratch), say):
                 return False
     return True
+
+
+def _asks_for_gpus(container: Mapping[str, Any]) -> bool:
+    limits = pods.dig(container, "resources", "limits")
+    return isinstance(limits, dict) and any("gpu" in str(name) for name in limits)
 
 
 def _localised(container: Mapping[str, Any], index: int, port: int, scratch: str) -> list[str]:
@@ -129,14 +147,17 @@ def _localised(container: Mapping[str, Any], index: int, port: int, scratch: str
     folder = moved(str(container.get("workingDir", "")))
     folder = folder if folder.startswith(scratch) and ".." not in folder else scratch
     Path(folder).mkdir(parents=True, exist_ok=True)
-    variables = (f"{name}={moved(value)}" for name, value in known.items() if name != "PATH")
+    variables = (f"{it}={moved(known[it])}" for it in known if it not in ("PATH", *_LOCAL))
     return ["env", f"--chdir={folder}", *variables, *line.split("\0")]
 
 
-def _gpus() -> list[str]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [it for it in visible.split(",") if it]
-    return [f"GPU-{uuid}" for uuid in machine.free_gpu_memory()]
+def _gpus(ranks: int, say: Say) -> list[str]:
+    """Return entries for CUDA_VISIBLE_DEVICES, or none if there is not one for each rank."""
+    found = launcher.usable_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    if why := found.why_too_few(ranks):
+        say(f"{why}, so the rehearsal runs on the CPU. {gpus.DOCTOR}")
+        return []
+    return [it.selector for it in found.usable]
 
 
 def _require_program(program: str) -> None:
@@ -148,7 +169,7 @@ def _run(
     step: str, commands: list[list[str]], env: Mapping[str, str], scratch: Path, say: Say
 ) -> bool:
     say(f"{step}: on {len(commands)} node{'s' * (len(commands) > 1)}")
-    environment = {"PATH": _PATH, "PYTHONUNBUFFERED": "1", **env}
+    environment = {"PATH": _PATH, "PYTHONUNBUFFERED": "1", **env, **_LOCAL}
     with LocalNodes(commands.__getitem__, scratch, environment) as job:
         for _ in commands:
             job.add()

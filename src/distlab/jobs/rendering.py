@@ -54,6 +54,10 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
         template = "slurm.sh"
     else:
         template = f"{target}.yaml" if step == "train" else "step.yaml"
+    gpus = job.gpus(step)
+    env = {"OMP_NUM_THREADS": str(max(1, job.cpus // job.ranks))}
+    if gpus:  # without them the step must fail, not use up its time on the CPU
+        env["DISTLAB_DEVICE"] = "cuda"
     return (
         templates()
         .get_template(f"{template}.j2")
@@ -66,7 +70,8 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
             image_source=job.image
             if is_file or "://" in (job.image or "")
             else f"docker://{job.image}",
-            env={"OMP_NUM_THREADS": str(max(1, job.cpus // job.ranks))} | job.env,
+            gpus=gpus,
+            env=env | job.env,
         )
     )
 

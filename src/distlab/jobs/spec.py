@@ -252,6 +252,10 @@ class Job(Section):
         short = slug[:29].strip("-") if slug[:1].isalpha() else f"job-{slug[:25]}".strip("-")
         return f"{short}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
+    def gpus(self, step: str) -> int:
+        """Return how many GPUs a step asks for on each node."""
+        return {"train": self.gpus_per_node, "infer": min(self.gpus_per_node, 1)}.get(step, 0)
+
     def words(self, step: str) -> list[str]:
         """The whole command of the step "train", "stage" or "infer"."""
         words = list(self.command if step == "train" else getattr(self, step))

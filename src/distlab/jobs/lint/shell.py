@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:\[[@*]\]|(:?[-=?])[^{}]*)?\})")
+_SUBSTITUTION = re.compile(r"\$\((?:[^()\n]|\([^()\n]*\))*\)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _OPENS, _CLOSES = ("if", "case", "for", "while", "until", "{"), ("fi", "esac", "done", "}")
 _GRAMMAR = (*_OPENS, *_CLOSES, "then", "else", "elif", "do", "!", "time", "exec", "nohup", "eval")
@@ -89,6 +90,7 @@ def _expand(word: Word, known: Mapping[str, list[Word]]) -> list[Word]:
         return UNKNOWN if found is None else " ".join(it.text for it in found)[:10_000]
 
     bare = re.sub(r"""\\(?=[$"'])|["']""", "", word.text)
+    bare = _SUBSTITUTION.sub(UNKNOWN, bare)  # one that quotes kept for an inner shell
     if (whole := _VARIABLE.fullmatch(bare)) and (name := whole[1] or whole[2]) in known:
         return [Word(it.text, it.line or word.line) for it in known[name]]  # where they are written
     return [
