@@ -1,13 +1,16 @@
 """Diagnosis and the audit, on real ranks. tests/programs/ has the cases."""
 
 import textwrap
+import threading
+import time
 
 import pytest
 import torch
 
 import distlab
 from distlab.findings import BadInput
-from programs import HOROVOD, PRELUDE, Program, healthy, loud, silent
+from distlab.probes import gpu_waits, journal
+from programs import HOROVOD, PRELUDE, Program, healthy, loud, nccl, silent
 from support import need_horovod
 
 
@@ -15,17 +18,22 @@ from support import need_horovod
 def launch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(program, **options):
+    def run(program, prelude="", **options):
         if program.engine == "horovod":
             need_horovod()
-        source = PRELUDE + HOROVOD * (program.engine == "horovod") + textwrap.dedent(program.source)
+        prelude += HOROVOD * (program.engine == "horovod")
+        source = PRELUDE + prelude + textwrap.dedent(program.source)
         (path := tmp_path / "train.py").write_text(source)
 
         def work():
             exec(compile(source, str(path), "exec"), names := {})
             return names.get("result")
 
-        options |= {"ranks": program.ranks, "engine": program.engine, "timeout": 60}
+        options |= {
+            "ranks": program.ranks,
+            "engine": program.engine,
+            "timeout": 60,
+        }
         return distlab.launch(work, device="cpu", **options)
 
     return run
@@ -61,6 +69,73 @@ def test_a_silent_fault_needs_the_audit(name, launch, tmp_path):
 def test_a_healthy_program_is_left_in_peace(name, launch, capsys):
     assert launch(healthy.PROGRAMS[name], audit=True).findings == []
     assert "audit has stopped" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", nccl.FAULTS)
+def test_a_fault_under_nccl_is_explained(name, launch, tmp_path):
+    program, backend = nccl.FAULTS[name]
+    with pytest.raises(distlab.RunFailed) as failure:
+        launch(program, nccl.PRETEND, env={"BACKEND": backend})
+    assert_explains(failure.value.findings, program, tmp_path / "train.py")
+
+
+def test_a_healthy_program_under_nccl_is_left_in_peace(launch, capsys):
+    assert launch(nccl.HEALTHY, nccl.PRETEND, env={"BACKEND": nccl.MIXED}).findings == []
+    assert "deadlock" not in (said := capsys.readouterr().err)
+    assert "would hang" not in said
+
+
+def test_a_slow_first_batch_and_buffered_sends_under_nccl_only_get_a_note(launch, capsys):
+    source = """
+    exchange((dist.isend, gpu(), peer), (dist.irecv, gpu(), peer))
+    nccl["state"].setup_seconds = 0
+    compute(2.5)
+    dist.send(gpu(), peer)
+    dist.recv(received := gpu(), peer)
+    result = received.item()
+    """
+    settings = {"BACKEND": "nccl", "COLD": 1, "SETUP_SECONDS": 2.5}
+    assert launch(Program(source), nccl.PRETEND, env=settings).results == [1, 1]
+    said = capsys.readouterr().err
+    assert "Larger ones would hang" in said
+    assert "batch_isend_irecv" in said
+
+
+def test_a_wait_for_the_gpu_is_known_by_its_call_and_by_standing_still():
+    class Lock(threading._CRLock):
+        item = to = sleep = threading._CRLock.acquire  # compiled, and with no GIL while it waits
+
+    def look(lock, held):
+        with lock:
+            held.set()
+            while not all(gpu_waits.has_run_python() is False for _ in map(time.sleep, [0.1] * 2)):
+                pass
+            with journal.all_frames() as frames:
+                seen.append(gpu_waits.waits_for(frames[threading.main_thread().ident]))
+
+    seen = []
+    for call in ("it.item()", "(it\n.__class__\n.to(\nit, bool(1)))", "it.sleep(int(1))"):
+        thread = threading.Thread(target=look, args=(it := Lock(), held := threading.Event()))
+        thread.start()
+        held.wait()
+        exec(call, {"it": it})
+        thread.join()
+    assert seen == ["stream", "stream", ""]
+
+
+def test_a_loop_of_reads_does_not_stand_still():
+    def look():
+        for _ in range(5):
+            seen.append(gpu_waits.has_run_python())
+            goal = len(turns) + 2
+            while len(turns) < goal:
+                time.sleep(0.01)
+
+    seen, turns, value = [], [], torch.ones(1)
+    (thread := threading.Thread(target=look)).start()
+    while thread.is_alive():
+        turns.append(value.item())
+    assert seen[1:] == [True] * 4
 
 
 def test_a_slow_link_is_not_a_stuck_rank(launch):

@@ -5,7 +5,7 @@ import signal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distlab.diagnosis import disagreements, endings, stalls
+from distlab.diagnosis import disagreements, endings, records, stalls
 from distlab.diagnosis.evidence import RankState
 from distlab.diagnosis.ledger import Ledger
 from distlab.diagnosis.records import Glimpse, Group, Issued
@@ -89,3 +89,152 @@ def test_out_of_memory_is_said_only_with_evidence():
     killed = [RankState(0, exit_code=-signal.SIGKILL)]
     assert "memory" not in str(endings.explain_failure(killed, oom_kills=0)[0])
     assert "out of memory" in str(endings.explain_failure(killed, oom_kills=1)[0])
+
+
+PAIR = Group("0", (0, 1))
+
+
+def on_gpu(time, operation, peer=None, group=PAIR, **more):
+    message = operation in ("send", "recv")
+    more = {"pairwise": message and "batch" not in more, "holds": not message} | more
+    return Issued(time, group, operation, (), ((4,),), peer=peer, on_gpu=True, **more)
+
+
+def ledger_of(*ranks):
+    """Each rank waits for each of its NCCL messages at once, as `dist.send` does."""
+    ledger = Ledger()
+    for rank, calls in enumerate(ranks):
+        for call in calls:
+            ledger.add(rank, call)
+            if call.pairwise:
+                ledger.waited(rank, records.Waited(call.time, (call.time,)))
+    return ledger
+
+
+def verdict(ledger, waits, stopped=None, asleep=50):
+    """The ranks that are stuck and those that get a note, when all stand still in one way."""
+    glimpses = dict.fromkeys(RANKS, Glimpse(100, (), waits, asleep, False, stopped))
+    waiting = stalls.waits(ledger, glimpses, {}, 100)
+    return stalls.stuck(waiting, set(), set()), waiting
+
+
+def fix_of(stuck):
+    return disagreements.explain_stuck(stuck, {}, 2, lambda *_: [])[0].fix
+
+
+def crossing():
+    return ledger_of(*([on_gpu(1, "send", peer), on_gpu(2, "recv", peer)] for peer in (1, 0)))
+
+
+@given(programs, st.lists(st.booleans(), min_size=12), st.randoms())
+def test_gloo_and_nccl_keep_their_own_orders(program, devices, random):
+    ledger = Ledger()
+    for rank in RANKS:
+        calls = [it._replace(on_gpu=devices[it.time]) for it in calls_of(rank, program)]
+        backends = [[it for it in calls if it.on_gpu is kind] for kind in (False, True)]
+        while any(backends):
+            ledger.add(rank, random.choice([it for it in backends if it]).pop(0))
+    assert ledger.mismatch is None
+    assert not any(map(ledger.pending, RANKS))
+
+
+def nccl_calls(program):
+    return [
+        [on_gpu(it.time + 1, it.operation, it.peer, it.group) for it in calls_of(rank, program)]
+        for rank in RANKS
+    ]
+
+
+@given(programs, st.randoms())
+def test_no_moment_of_a_correct_nccl_program_looks_stuck(program, random):
+    calls = nccl_calls(program)
+    assert stalls.left_on_gpu(ledger_of(*calls), None) == {}
+    begun = [own[: random.randint(0, len(own))] for own in calls]
+    glimpses = {
+        rank: Glimpse(100, (), random.choice(["stream", "device"]), 50, False, call.time)
+        for rank, own in enumerate(begun)
+        for call in random.sample(own, len(own[:1]))
+    }
+    waiting = stalls.waits(ledger_of(*begun), glimpses, {}, 100)
+    finished = {rank for rank in RANKS if begun[rank] == calls[rank] and rank not in waiting}
+    assert stalls.stuck(waiting, finished, set()) == {}
+
+
+@given(programs.filter(bool), st.randoms())
+def test_no_skipped_nccl_call_counts_as_success(program, random):
+    calls = nccl_calls(program)
+    own = random.choice([it for it in calls if it])
+    own.pop(random.randrange(len(own)))
+    assert stalls.left_on_gpu(ledger_of(*calls), {})
+
+
+@given(programs, st.randoms())
+def test_shuffled_nccl_calls_stall_exactly_when_blocking_ones_would(program, random):
+    calls = nccl_calls([(ranks, collective, 1) for ranks, collective, _ in program])
+    for own in calls:
+        random.shuffle(own)
+        own[:] = [it._replace(time=number + 1) for number, it in enumerate(own)]
+    stalled = bool(stalls.left_on_gpu(ledger_of(*calls), None))
+    blocking = [[it._replace(on_gpu=False) for it in own] for own in calls]
+    assert stalled == (play(blocking, random) != "finished")
+
+
+def test_a_cpu_tensors_call_does_not_answer_a_cuda_ones():
+    ledger = ledger_of(
+        [on_gpu(1, "all_reduce")._replace(on_gpu=False)], [call := on_gpu(1, "all_reduce")]
+    )
+    assert [len(ledger.pending(rank)) for rank in (0, 1)] == [1, 1]
+    assert sorted(ledger.across_backends(1, call)) == [0, 1]
+
+
+def test_sends_that_cross_are_stuck_only_if_the_streams_have_stopped_at_them():
+    assert "batch_isend_irecv" in fix_of(verdict(crossing(), "stream", stopped=1)[0])
+    for stopped in (None, 2):  # the GPUs still compute; the sends were buffered
+        assert verdict(crossing(), "stream", stopped)[0] == {}
+
+
+def test_a_rank_that_may_be_computing_gets_only_a_note():
+    stuck, waiting = verdict(crossing(), "maybe")
+    note = disagreements.note_slow(waiting, {}, 100, 2, lambda *_: [])
+    assert (stuck, "may have waited" in note.message) == ({}, True)
+    assert "batch_isend_irecv" in note.fix
+
+
+def test_a_rank_that_holds_the_gil_behind_an_open_call_gets_only_a_note():
+    waiting = stalls.waits(crossing(), {0: Glimpse(3, (), "", 0, False)}, {}, 100)
+    assert [wait.sure for wait in waiting.values()] == [False]
+
+
+def test_a_batch_runs_together():
+    ledger = ledger_of(
+        *([on_gpu(1, "send", peer, batch=1), on_gpu(2, "recv", peer, batch=1)] for peer in (1, 0))
+    )
+    for rank in (0, 1):
+        ledger.waited(rank, records.Waited(3, (1, 2)))
+    assert verdict(ledger, "stream", stopped=3) == ({}, {})
+
+
+def test_a_first_batch_waits_for_the_whole_group_and_not_for_its_peers():
+    def begun(group):
+        return ledger_of(*([on_gpu(1, "send", peer, group, batch=1)] for peer in (1, 0)))
+
+    assert verdict(begun(PAIR), "setup") == ({}, {})
+    _, waiting = verdict(begun(WORLD), "setup")
+    assert "every rank of the group" in fix_of(stalls.stuck(waiting, {2, 3}, set()))
+
+
+def test_first_sends_get_time_to_connect():
+    ledger = ledger_of(*([on_gpu(1, "send", peer)] for peer in (1, 0)))
+    assert verdict(ledger, "setup", asleep=stalls.CONNECT_SECONDS / 2)[0] == {}
+    assert "batch_isend_irecv" in fix_of(verdict(ledger, "setup")[0])
+
+
+def test_a_batched_send_does_not_meet_a_plain_receive():
+    ledger = ledger_of([on_gpu(1, "send", 1, batch=1)], [on_gpu(1, "recv", 0)])
+    assert "Batch both sides" in fix_of(verdict(ledger, "last")[0])
+
+
+def test_only_gloo_takes_a_message_into_a_larger_tensor():
+    calls = on_gpu(1, "send", 1), on_gpu(1, "recv", 0)._replace(shapes=((5,),))
+    assert ledger_of(*([it] for it in calls)).mismatch
+    assert not ledger_of(*([it._replace(on_gpu=False)] for it in calls)).mismatch

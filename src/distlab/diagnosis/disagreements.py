@@ -28,6 +28,22 @@ _SAME_GROUPS = (
 )
 _ONE_RANK = "Is one of these calls inside an `if rank == ...`, or a loop whose length differs?"
 _HOROVOD_NAMES = "Horovod pairs tensors by `name`, and those with no name by their order."
+_BATCH = (
+    "NCCL runs a rank's sends and receives in order, even `isend` and `irecv`. Pass them to "
+    "`dist.batch_isend_irecv` together, or let one side send first while the other receives first."
+)
+_BATCH_BOTH = (
+    "NCCL does not pair a message in `batch_isend_irecv` with one outside it. Batch both sides, "
+    "or neither."
+)
+_FIRST_BATCH = (
+    "If `batch_isend_irecv` is a group's first NCCL call, every rank of the group must make it. "
+    "All-reduce a CUDA tensor first."
+)
+_TWO_BACKENDS = (
+    "Calls on CPU tensors go through Gloo, and so may a barrier. Those on CUDA tensors go through "
+    "NCCL, and return before they have run."
+)
 
 
 def places(rank: int, site: Site, activity: str, locate: Locate) -> list[Location]:
@@ -91,6 +107,23 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
     return _deeper_causes(calls, locate) or [finding]
 
 
+def explain_devices(row: Row, world_size: int, locate: Locate) -> list[Finding]:
+    """Explain calls that would be one operation, if their tensors were on one kind of device."""
+    calls = dict(sorted(row.items()))
+    rows = [
+        place
+        for rank, call in calls.items()
+        for place in places(rank, call.site, describe(call, world_size), locate)
+    ]
+    name = " and ".join(sorted({call.operation for call in calls.values()}, reverse=True))
+    said = _by_rank(calls, lambda it: "CUDA, through NCCL" if it.on_gpu else "CPU, through Gloo")
+    fix = "Put the tensor on one kind of device on every rank, with `.to(device)`."
+    if name == "barrier":
+        fix = "Pass `device_ids` on every rank, or on none."
+    message = f"The ranks call {name} on different devices, so the calls never meet\n{said}"
+    return [Finding("collective-mismatch", "error", message, fix, _callers_last(rows))]
+
+
 def explain_stuck(
     stuck: Mapping[int, Wait], gone: Mapping[int, Issued | None], world_size: int, locate: Locate
 ) -> list[Finding]:
@@ -109,7 +142,7 @@ def explain_stuck(
     elif not all(wait.absent for wait in stuck.values()):
         code, message = "collective-mismatch", "The ranks made different groups in one new_group"
         fix = _SAME_GROUPS
-    elif missing := sorted({rank for wait in stuck.values() for rank in wait.absent} & gone.keys()):
+    elif missing := sorted(_never_called(stuck) & gone.keys()):
         for rank in missing:
             last = gone[rank]
             activity = f"finished; its last call was {last.operation}" if last else "finished"
@@ -121,6 +154,11 @@ def explain_stuck(
             f"and {name_ranks(stuck)} would wait for ever"
         )
         fix = _order_fix(calls, rows)
+        if stuck.keys() <= gone.keys():
+            message = (
+                f"{name_ranks(missing).capitalize()} never joined a call by {name_ranks(stuck)}\n"
+                "An NCCL call returns before it has run, so the program came to its end without it."
+            )
         if kinds <= {"send", "recv"}:
             fix = "Every send needs one receive with the same tag, and the other way round."
     elif all(isinstance(it.stream, str) for it in calls.values()) and not _by_rank(
@@ -137,6 +175,14 @@ def explain_stuck(
                 "A send waits for its receive, and a receive for its send. Let one side go first, "
                 "or start with `isend` and wait for it afterwards. Check the peers and tags too."
             )
+        if len({call.on_gpu for call in calls.values()}) > 1:
+            fix = f"{_order_fix(calls, rows)} {_TWO_BACKENDS}"
+        else:
+            fix = _messages_fix(stuck) or fix
+    if any(
+        call.batch and stuck[rank].calls[0].absent - {call.peer} for rank, call in calls.items()
+    ):
+        fix = _FIRST_BATCH
     if "new_group" in kinds:
         fix = _SAME_GROUPS
     return _deeper_causes(calls, locate) or [
@@ -152,11 +198,39 @@ def note_slow(
     rows += [row for rank in busy for row in places(rank, busy[rank][:1], "running", locate)]
     awaited = busy.keys() or {rank for wait in waiting.values() for rank in wait.absent}
     seconds = now - min(wait.since for wait in waiting.values())
+    sure = all(wait.sure for wait in waiting.values())
+    verb = "may have" if not sure else "has" if len(waiting) == 1 else "have"
     message = (
-        f"{name_ranks(waiting).capitalize()} {'has' if len(waiting) == 1 else 'have'} waited "
+        f"{name_ranks(waiting).capitalize()} {verb} waited "
         f"{seconds:.0f} s for {name_ranks(awaited)}. The run goes on"
     )
-    return Finding("waiting", "info", message, "", _callers_last(rows))
+    fix = ""
+    if not sure and not busy:
+        fix = (
+            "If the ranks stay here, this is a deadlock on the GPU. "
+            f"{_messages_fix(waiting) or _SAME_ORDER}"
+        )
+    return Finding("waiting", "info", message, fix, _callers_last(rows))
+
+
+def note_crossed(left: Mapping[int, Wait], size: int, locate: Locate) -> Finding:
+    """Describe NCCL calls that ended only if a buffer took them, in a run that has finished."""
+    message = "These calls wait for each other, unless NCCL buffers them. Larger ones would hang"
+    rows = _callers_last(_waiting_rows(left, size, locate))
+    return Finding("waiting", "info", message, _messages_fix(left) or _SAME_ORDER, rows)
+
+
+def _never_called(stuck: Mapping[int, Wait]) -> set[int]:
+    pending = (it for wait in stuck.values() for it in wait.calls)
+    return {rank for it in pending for rank in it.absent - it.partners.keys()}
+
+
+def _messages_fix(waiting: Mapping[int, Wait]) -> str:
+    """The fix for NCCL's sends and receives, if the ranks wait for any."""
+    pending = [it for wait in waiting.values() for it in wait.calls if it.call.on_gpu]
+    if any(it.call.pairwise != other.pairwise for it in pending for other in it.partners.values()):
+        return _BATCH_BOTH
+    return _BATCH if any(it.call.operation in ("send", "recv") for it in pending) else ""
 
 
 def _callers_last(rows: Sequence[Location]) -> tuple[Location, ...]:

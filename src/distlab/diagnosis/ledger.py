@@ -5,23 +5,27 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from distlab.diagnosis.records import Group, Issued
+from distlab.diagnosis.records import Group, Issued, Waited
+from distlab.diagnosis.streams import Queued
 
 #: Calls that should be one and the same operation, by rank.
 Row = dict[int, Issued]
 _POINT_TO_POINT = ("send", "recv")
+_KEPT_GPU_CALLS = 1024
 
 
 @dataclass(frozen=True)
 class Pending:
     """A call that can't complete until the `absent` ranks make theirs.
 
-    If none is absent, it is a receive whose send was `lost`, or its group's name clashes.
+    If none is absent, it is a receive whose send was `lost`, or its group's name clashes. Under
+    NCCL it may have its `partners` by rank, and they can't start or are on another communicator.
     """
 
     call: Issued
     absent: frozenset[int]
     lost: Issued | None = None
+    partners: Row = field(default_factory=dict)
 
 
 @dataclass
@@ -43,6 +47,11 @@ class Ledger:
         #: When each rank last issued a call, or had one of its calls joined by another rank.
         self.progress: dict[int, float] = {}
         self.dropped: deque[float] = deque(maxlen=1000)
+        #: Each rank's latest NCCL calls, which may pair off and still be waiting on the GPU.
+        self.gpu_queues: dict[int, deque[Queued]] = defaultdict(
+            lambda: deque(maxlen=_KEPT_GPU_CALLS)
+        )
+        self._set_up: dict[Group, set[int]] = defaultdict(set)
         self._worlds: Counter[int] = Counter()
         self._named: dict[tuple[int, str], set[Group]] = defaultdict(set)
         self._delivering: dict[int, Row] = {}
@@ -57,7 +66,8 @@ class Ledger:
         if call.operation == "new_group":
             self._worlds[rank] += call.group.name == "0"  # names start again with each world
             self._named[self._worlds[rank], call.group.name].add(call.group)
-        key: tuple[object, ...] = (call.group, call.stream)
+        # Gloo and NCCL keep their own orders, even in one group.
+        key: tuple[object, ...] = (call.group, call.stream, call.on_gpu)
         members = call.group.ranks
         if call.operation in _POINT_TO_POINT:
             if call.peer is None:
@@ -74,6 +84,11 @@ class Ledger:
             self._compare(row, call, members)
             self._wake(tuple(row), call.time)
         row[rank] = call
+        if call.on_gpu:
+            held = call.time if call.holds else math.inf
+            self.gpu_queues[rank].append(Queued(call, row, members, held))
+            if not call.pairwise:
+                self._set_up[call.group].add(rank)
         if len(row) >= len(set(members)):
             queue.rows.popleft()
             if call.operation in _POINT_TO_POINT and row[members[1]] is self.last.get(members[1]):
@@ -81,6 +96,13 @@ class Ledger:
             queue.ahead.subtract(row.keys())
             if not queue.rows:
                 del self._queues[key]
+
+    def waited(self, rank: int, record: Waited) -> None:
+        for entry in reversed(self.gpu_queues[rank]):
+            if entry.call.time < min(record.calls):
+                break
+            if entry.call.time in record.calls:
+                entry.held = min(entry.held, record.time)
 
     def pending(self, rank: int) -> list[Pending]:
         """This rank's unanswered calls, oldest first. Any that we are unsure of are left out."""
@@ -94,15 +116,45 @@ class Ledger:
 
     def doomed(self, rank: int) -> list[Pending]:
         """This rank's last call, if it has its partners and yet may never end: one in a group
-        whose name other ranks took for another, or a receive whose sender let go of it."""
+        whose name other ranks took for another, a receive whose sender let go of it, or a
+        message that NCCL sends on one communicator and expects on another."""
         last = self.last_on_main.get(rank)
         if last and len(self._named[self._worlds[rank], last.group.name]) > 1:
             return [Pending(last, frozenset())]  # the two groups' connections may be crossed
+        if last and last.on_gpu:
+            return [
+                Pending(it.call, frozenset(it.row) - {rank}, partners=it.row)
+                for it in self.gpu_queues[rank]
+                if start_together(it.call, last)
+                and len({call.pairwise for call in it.row.values()}) > 1
+            ]
         row = self._delivering.get(rank, {})
         if rank in row and row[rank] is last:
             sends = (it for it in row.values() if it.time in self.dropped)
             return [Pending(row[rank], frozenset(), send) for send in sends]
         return []
+
+    def setting_up(self, rank: int) -> list[Pending]:
+        """This rank's last call, if some ranks have yet to make the group's NCCL communicator."""
+        last = self.last_on_main.get(rank)
+        if last and (absent := frozenset(last.group.ranks) - self._set_up[last.group]):
+            return [Pending(last, absent)]
+        return []
+
+    def across_backends(self, rank: int, call: Issued) -> Row:
+        """This call and other ranks' unanswered ones, if they differ only in the device."""
+        wanted = {"send": "recv", "recv": "send"}.get(call.operation, call.operation)
+        twins = {
+            other: it.call
+            for other in call.group.ranks
+            for it in reversed(self.pending(other))
+            if rank in it.absent
+            and (it.call.group, it.call.operation) == (call.group, wanted)
+            and (call.operation not in _POINT_TO_POINT or call.peer == other)
+            and it.call.on_gpu != call.on_gpu
+            and sizes(it.call) == sizes(call)
+        }
+        return {rank: call, **twins} if twins else {}
 
     def _wake(self, ranks: tuple[int, ...], moment: float) -> None:
         for rank in ranks:
@@ -111,11 +163,12 @@ class Ledger:
     def _compare(self, row: Row, call: Issued, members: tuple[int, ...]) -> None:
         other = next(iter(row.values()))
         if call.operation in _POINT_TO_POINT:
-            if (call.group, members[1], call.stream) in self._from_anybody:
+            if not call.on_gpu and (call.group, members[1], call.stream) in self._from_anybody:
                 return  # we can't know which send such a receive took
             sent, received = (call, other) if call.operation == "send" else (other, call)
             # Gloo lets a receiver offer more room than the message needs.
             wrong = sent.dtype != received.dtype or sum(sizes(sent)) > sum(sizes(received))
+            wrong |= call.on_gpu and sizes(sent) != sizes(received)  # NCCL does not
             flat = any(len(shape) < 2 for shape in sent.shapes + received.shapes)
             odd = sizes(sent) != sizes(received) if flat else sent.shapes != received.shapes
         else:
@@ -128,7 +181,7 @@ class Ledger:
 
     def _absent(self, queue: _Queue, row: Row, call: Issued) -> frozenset[int]:
         absent = frozenset(queue.members) - row.keys()
-        if call.operation == "send" and call.peer is not None:
+        if call.operation == "send" and call.peer is not None and not call.on_gpu:
             taken = self._from_anybody.get((call.group, call.peer, call.stream))
             if taken and taken >= self._unclaimed_sends(call.group, call.peer, call.stream):
                 return frozenset()
@@ -148,8 +201,13 @@ class Ledger:
                 yield Pending(call, frozenset(call.group.ranks) - {rank})
 
     def _unclaimed_sends(self, group: Group, receiver: int, stream: int | str) -> int:
-        queues = (self._queues.get((group, stream, it, receiver)) for it in group.ranks)
+        queues = (self._queues.get((group, stream, False, it, receiver)) for it in group.ranks)
         return sum(queue.ahead[queue.members[0]] for queue in queues if queue)
+
+
+def start_together(call: Issued, other: Issued) -> bool:
+    """Whether two of a rank's calls are the same one, or of one batch."""
+    return call is other or (bool(call.batch) and call.batch == other.batch)
 
 
 def sizes(call: Issued) -> tuple[int, ...]:

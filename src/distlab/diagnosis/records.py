@@ -6,6 +6,7 @@ from distlab.diagnosis.evidence import Raised
 
 #: The user's innermost lines in a stack, innermost first, as (file, line).
 Site = tuple[tuple[str, int], ...]
+Waits = Literal["last", "some", "setup", "stream", "device", "maybe", ""]
 
 
 class Group(NamedTuple):
@@ -21,6 +22,10 @@ class Issued(NamedTuple):
     `shapes` are those that must agree between ranks. `stream` is a tag, or Horovod's name for the
     tensor: calls pair off in order within one group and stream. `unused` names parameters that
     DDP is still waiting for, and `handling` is an exception that was on its way out.
+
+    A call `on_gpu` goes through NCCL. It is `pairwise` if it uses a communicator of only two ranks
+    and not the group's. Calls that start together share a `batch`. One that `holds` the stream
+    needs no `wait()`: the GPU's later work follows it.
     """
 
     time: float
@@ -36,6 +41,16 @@ class Issued(NamedTuple):
     main_thread: bool = True
     unused: tuple[str, ...] = ()
     handling: Raised | None = None
+    pairwise: bool = False
+    batch: float = 0.0
+    holds: bool = False
+
+
+class Waited(NamedTuple):
+    """From `time` on, the GPU's work follows the NCCL calls that were issued at these times."""
+
+    time: float
+    calls: tuple[float, ...]
 
 
 class Dropped(NamedTuple):
@@ -49,13 +64,18 @@ class Glimpse(NamedTuple):
 
     Its main thread has been asleep for `asleep` seconds. It `waits` for its own last call, for
     some call that we can't name, or for none. With `helpers`, other threads may yet communicate.
+
+    A rank that uses NCCL need not sleep, and only stands still. It may also wait inside a call, for
+    NCCL's `setup`, or for its stream, for its whole device, or `maybe` for the GPU.
+    `stopped` is the time of the `Waited` at which the stream has stood meanwhile.
     """
 
     time: float
     site: Site
-    waits: Literal["last", "some", ""]
+    waits: Waits
     asleep: float
     helpers: bool
+    stopped: float | None = None
 
 
 class Awaiting(NamedTuple):
@@ -120,4 +140,4 @@ class Epoch(NamedTuple):
 
 
 Audited = Weights | Retracted | DataParallel | Trained | Epoch
-Record = Issued | Dropped | Glimpse | Awaiting | Audited
+Record = Issued | Waited | Dropped | Glimpse | Awaiting | Audited

@@ -2,61 +2,116 @@
 
 A rank is stuck only if it is asleep inside a wait, and each call that it may be waiting for lacks
 only ranks that have finished or are stuck themselves. A rank that does anything else may yet come.
+Under NCCL a rank spins, and its wait is in a later call that needs the GPU.
 """
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from functools import cached_property
 
-from distlab.diagnosis.ledger import Ledger, Pending
+from distlab.diagnosis import streams
+from distlab.diagnosis.ledger import Ledger, Pending, start_together
 from distlab.diagnosis.records import Awaiting, Glimpse, Site
 
 #: Long enough for every journal to have caught up with what the ranks have really done.
 SETTLE_SECONDS = 1.5
+#: NCCL takes seconds to connect two ranks, and a send might return after that with no receive.
+CONNECT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class Wait:
-    """A rank that stands at `site` until one of `calls` is answered."""
+    """A rank that stands at `site` until one of `calls` is answered, or only may, if not `sure`."""
 
     site: Site
     calls: tuple[Pending, ...]
     since: float
+    sure: bool = True
 
     @property
     def absent(self) -> frozenset[int]:
         return frozenset().union(*(it.absent for it in self.calls))
 
 
+class _Gpus:
+    """How far the GPUs can get. It is worked out only if somebody asks."""
+
+    def __init__(self, ledger: Ledger, glimpses: Mapping[int, Glimpse]) -> None:
+        self._ledger, self._glimpses = ledger, glimpses
+
+    @cached_property
+    def at_best(self) -> dict[int, streams.Stall]:
+        stopped = {
+            rank: it.stopped
+            for rank, it in self._glimpses.items()
+            if it.stopped is not None and it.asleep >= SETTLE_SECONDS
+        }
+        return streams.stalls(self._ledger.gpu_queues, stopped)
+
+    @cached_property
+    def at_worst(self) -> dict[int, streams.Stall]:
+        return streams.stalls(self._ledger.gpu_queues, None)
+
+
 def waits(
     ledger: Ledger, glimpses: Mapping[int, Glimpse], awaiting: Mapping[int, Awaiting], now: float
 ) -> dict[int, Wait]:
     """The ranks that have been waiting for other ranks for a while."""
-    found = {}
+    found, gpus = {}, _Gpus(ledger, glimpses)
     for rank, since in ledger.progress.items():
         if now - since < SETTLE_SECONDS:
             continue
-        glimpse, horovod, pending = glimpses.get(rank), awaiting.get(rank), ledger.pending(rank)
+        glimpse, horovod, wait = glimpses.get(rank), awaiting.get(rank), None
         if horovod and horovod.call:
-            site, since = horovod.site, max(since, horovod.time)
+            pending = ledger.pending(rank)
             calls = [it for it in pending if (it.call.group, it.call.stream) == horovod.call]
-        elif glimpse and glimpse.time - since >= SETTLE_SECONDS:
-            site, calls = glimpse.site, []
-            if glimpse.waits and glimpse.asleep >= SETTLE_SECONDS:
-                since = max(since, glimpse.time - glimpse.asleep)
-                last = ledger.last_on_main.get(rank)
-                calls = [it for it in pending if glimpse.waits == "some" or it.call is last]
-                if glimpse.waits == "last" and not calls:
-                    calls = ledger.doomed(rank)
-        else:
-            continue
-        if calls and now - since >= SETTLE_SECONDS:
-            found[rank] = Wait(site, tuple(calls), since)
+            wait = Wait(horovod.site, tuple(calls), max(since, horovod.time))
+        elif glimpse and glimpse.time - since >= SETTLE_SECONDS and glimpse.waits:
+            if glimpse.asleep >= SETTLE_SECONDS:
+                wait = _seen_waiting(ledger, gpus, rank, glimpse)
+        elif glimpse and now - glimpse.time >= SETTLE_SECONDS:  # some call holds the GIL
+            wait = Wait((), _calls_of(gpus.at_worst.get(rank)), max(since, glimpse.time), False)
+        if wait and wait.calls and now - wait.since >= SETTLE_SECONDS:
+            found[rank] = wait
     return found
+
+
+def _seen_waiting(ledger: Ledger, gpus: _Gpus, rank: int, glimpse: Glimpse) -> Wait:
+    since = max(ledger.progress[rank], glimpse.time - glimpse.asleep)
+    last, kind = ledger.last_on_main.get(rank), glimpse.waits
+    if kind == "setup" and not (last and last.batch):
+        kind = "last"
+    if kind == "last" and last and last.on_gpu and last.operation == "barrier":
+        kind = "stream"  # NCCL's barrier is an all-reduce, and then a wait for the stream
+    if kind == "some":
+        return Wait(glimpse.site, tuple(ledger.pending(rank)), since)
+    if kind == "setup":  # the journal has only a part of the batch, which may look like a deadlock
+        return Wait(glimpse.site, tuple(ledger.setting_up(rank)), since)
+    if kind == "last":
+        calls = [it for it in ledger.pending(rank) if last and start_together(it.call, last)]
+        calls = calls or ledger.doomed(rank)
+        connecting = any(
+            it.call.on_gpu and (it.call.operation == "send" or it.partners) for it in calls
+        )
+        sure = not connecting or glimpse.time - since >= CONNECT_SECONDS
+        if calls or not (last and last.on_gpu):
+            return Wait(glimpse.site, tuple(calls), since, sure)
+    stall = gpus.at_best.get(rank)
+    if stall and (kind == "device" or (kind == "stream" and stall.held)):
+        return Wait(glimpse.site, _calls_of(stall), since)
+    return Wait(glimpse.site, _calls_of(stall or gpus.at_worst.get(rank)), since, sure=False)
+
+
+def _calls_of(stall: streams.Stall | None) -> tuple[Pending, ...]:
+    return tuple(
+        Pending(it.call, absent, partners={rank: it.row[rank] for rank in absent & it.row.keys()})
+        for it, absent in (stall.calls if stall else ())
+    )
 
 
 def stuck(waiting: Mapping[int, Wait], finished: Set[int], helped: Set[int]) -> dict[int, Wait]:
     """Those that will never go on. Ranks in `helped` have other threads, which may answer calls."""
-    left = {rank: wait for rank, wait in waiting.items() if rank not in finished}
+    left = {rank: wait for rank, wait in waiting.items() if wait.sure and rank not in finished}
     while True:
         silent = (finished | left.keys()) - helped
         still = {rank: wait for rank, wait in left.items() if wait.absent <= silent}
@@ -73,4 +128,15 @@ def abandoned_on_gpu(ledger: Ledger, gone: Set[int], now: float) -> dict[int, Wa
             for it in ledger.pending(rank):
                 if it.call.on_gpu and it.absent <= gone:
                     found.setdefault(rank, Wait(it.call.site, (it,), since))
+    return found
+
+
+def left_on_gpu(ledger: Ledger, stopped: Mapping[int, float] | None) -> dict[int, Wait]:
+    """When every rank has finished: the NCCL calls that never did. See `streams.stalls`."""
+    stalled = streams.stalls(ledger.gpu_queues, stopped)
+    found = {}
+    for rank in ledger.gpu_queues:
+        unanswered = tuple(it for it in ledger.pending(rank) if it.call.on_gpu)
+        if calls := unanswered or _calls_of(stalled.get(rank)):
+            found[rank] = Wait(calls[0].call.site, calls, 0.0)
     return found

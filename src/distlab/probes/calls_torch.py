@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from distlab import context
 from distlab.diagnosis.evidence import Raised, is_own
 from distlab.diagnosis.records import Dropped, Group, Issued
-from distlab.probes import failures, intercept, journal
+from distlab.probes import failures, gpu_waits, intercept, journal
 from distlab.probes.patching import around
 
 #: How many collectives this rank has issued in each group.
@@ -28,8 +28,33 @@ issued: Counter[Group] = Counter()
 on_ddp: list[Callable[[DistributedDataParallel], None]] = []
 #: When each send was issued whose handle, by its id, nobody has yet waited for.
 unwaited: dict[int, float] = {}
+#: When the NCCL calls were issued that each handle, by its id, stands for.
+gpu_handles: dict[int, tuple[float, ...]] = {}
+#: Whether this rank has made any NCCL call.
+uses_nccl = False
 
-_latest = threading.local()
+
+class _Latest(threading.local):
+    """This thread's latest call, and the calls of the batch that it is putting together."""
+
+    call: Issued | None = None
+    batch: list[float] | None = None
+
+
+_latest = _Latest()
+# The methods that give a handle. torch 2.13 has new names for some, beside the old ones.
+_STARTS = (
+    *("send", "recv", "allreduce", "broadcast", "reduce", "allgather", "gather", "scatter"),
+    *("reduce_scatter", "alltoall", "alltoall_base", "_allgather_base", "_reduce_scatter_base"),
+    *("all_gather_single", "reduce_scatter_single", "all_to_all_single"),
+)
+# These wait for their own calls, in compiled code or on a stream of their own.
+_WAIT_UNSEEN = (
+    "torch/autograd/graph.py",
+    "torch/nn/parallel/",
+    "torch/distributed/fsdp/",
+    "torch/distributed/tensor/",
+)
 _REDUCTIONS = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM")
 _KEPT_GROUPS = 64
 _models: list[weakref.ref[DistributedDataParallel]] = []
@@ -53,14 +78,11 @@ def install() -> None:
             journal.write(Issued(time.monotonic(), group, "new_group", journal.here(), stream=-1))
         return original(*args, **kwargs)
 
-    @around(dist.ProcessGroup, "send")
-    def send(original: Any, *args: Any, **kwargs: Any) -> Any:
-        _latest.time = None
-        work = original(*args, **kwargs)
-        if work is not None and _latest.time:
-            unwaited[id(work)] = _latest.time
-            weakref.finalize(work, _freed, id(work)).atexit = False
-        return work
+    for name in _STARTS:
+        if hasattr(dist.ProcessGroup, name):
+            around(dist.ProcessGroup, name)(_start)
+    around(dist.ProcessGroup, "_start_coalescing")(_start_batch)
+    around(dist.ProcessGroup, "_end_coalescing")(end_batch)
 
     @around(DistributedDataParallel, "__init__")
     def make_ddp(original: Any, model: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
@@ -73,18 +95,51 @@ def install() -> None:
 def identify(group: dist.ProcessGroup) -> Group | None:
     """None for a group that is not between this launch's ranks, or that torch does not list."""
     if id(group) not in _groups:
-        known, backend = None, ""
+        known, nccl = None, False
         with suppress(KeyError, ValueError, RuntimeError):
             ranks, backend = tuple(dist.get_process_group_ranks(group)), dist.get_backend(group)
             if ranks[group.rank()] == context.rank() and _is_of_this_launch(ranks, backend):
                 known = Group(group.group_name, ranks)
+                nccl = "cuda:nccl" in dist.get_backend_config(group)
         if len(_groups) >= _KEPT_GROUPS:
             del _groups[next(iter(_groups))]
-        _groups[id(group)] = group, known, backend != "gloo"
+        _groups[id(group)] = group, known, nccl
     return _groups[id(group)][1]
 
 
+def _start(original: Any, *args: Any, **kwargs: Any) -> Any:
+    _latest.call = None
+    work = original(*args, **kwargs)
+    if work is not None and (call := _latest.call) and not call.batch:
+        if call.on_gpu and not call.holds:
+            _remember(work, (call.time,))
+        elif call.operation == "send":  # NCCL's goes on when its handle is freed. Gloo's is lost.
+            unwaited[id(work)] = call.time
+            weakref.finalize(work, _freed, id(work)).atexit = False
+    return work
+
+
+def _start_batch(original: Any, *args: Any, **kwargs: Any) -> None:
+    original(*args, **kwargs)
+    _latest.batch = []
+
+
+def end_batch(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Start the calls of a batch. NCCL blocks here if it has yet to connect to a peer."""
+    calls, _latest.batch = _latest.batch, None
+    work = original(*args, **kwargs)
+    if work is not None and calls:
+        _remember(work, tuple(calls))
+    return work
+
+
+def _remember(work: dist.Work, calls: tuple[float, ...]) -> None:
+    gpu_handles[id(work)] = calls
+    weakref.finalize(work, _freed, id(work)).atexit = False
+
+
 def _freed(work: int) -> None:
+    gpu_handles.pop(work, None)
     if moment := unwaited.pop(work, None):
         journal.write(Dropped(moment))
 
@@ -101,6 +156,7 @@ def _is_of_this_launch(ranks: tuple[int, ...], backend: str) -> bool:
 
 
 def _note(call: intercept.Call) -> None:
+    global uses_nccl
     if not journal.is_open() or not (group := identify(call.group)):
         return
     first, peer = next(iter(call.tensors), None), call.peer
@@ -109,28 +165,49 @@ def _note(call: intercept.Call) -> None:
     on_gpu = first.is_cuda and _groups[id(call.group)][2]
     bare = call.operation.endswith("barrier")
     main, error = threading.current_thread() is threading.main_thread(), sys.exception()
-    if call.operation not in ("send", "recv"):
+    if not (message := call.operation in ("send", "recv")):
         issued[group] += 1
     reduction = call.arguments.get("reduce_op")
     handling = None if error is None or isinstance(error, GeneratorExit) else _describe(error)
-    _latest.time = time.monotonic()
-    journal.write(
-        Issued(
-            _latest.time,
-            group,
-            call.operation,
-            journal.here(),
-            () if bare else _shapes(call, on_gpu),
-            "" if bare else str(first.dtype).removeprefix("torch."),
-            None if peer is None else group.ranks[peer],
-            0 if on_gpu else call.tag,  # NCCL ignores tags
-            "" if reduction is None else _REDUCTIONS[reduction.op() % len(_REDUCTIONS)],
-            on_gpu,
-            main,
-            _unused() if main and _models else (),
-            handling,
-        )
+    record = Issued(
+        time.monotonic(),
+        group,
+        call.operation,
+        journal.here(),
+        () if bare else _shapes(call, on_gpu),
+        "" if bare else str(first.dtype).removeprefix("torch."),
+        None if peer is None else group.ranks[peer],
+        0 if on_gpu else call.tag,  # NCCL ignores tags
+        "" if reduction is None else _REDUCTIONS[reduction.op() % len(_REDUCTIONS)],
+        on_gpu,
+        main,
+        _unused() if main and _models else (),
+        handling,
     )
+    if on_gpu:
+        uses_nccl = True
+        if (batch := _latest.batch) is not None:
+            batch.append(record.time)
+        record = record._replace(
+            # Given a `device_id`, torch makes the group's communicator at once, and no other.
+            pairwise=message and not batch and call.group.bound_device_id is None,
+            batch=batch[0] if batch else 0.0,
+            holds=not message and not batch and _holds_stream(call),
+        )
+    _latest.call = record
+    journal.write(record)
+
+
+def _holds_stream(call: intercept.Call) -> bool:
+    """Whether the GPU's later work follows this collective, with no `wait()` that we would see."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_own(file := frame.f_code.co_filename):
+        if any(it in file for it in _WAIT_UNSEEN):
+            return True
+        frame = frame.f_back
+    if frame is None and torch._C._current_graph_task_id() != -1:  # DDP, in backward's own thread
+        return True
+    return not call.arguments.get("async_op", True) and gpu_waits.on_default_stream()
 
 
 def _shapes(call: intercept.Call, on_gpu: bool) -> tuple[tuple[int, ...], ...]:

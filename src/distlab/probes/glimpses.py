@@ -8,17 +8,17 @@ import _thread
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from distlab.diagnosis.evidence import is_own
-from distlab.diagnosis.records import Glimpse
-from distlab.probes import calls_torch, journal
+from distlab.diagnosis.records import Glimpse, Waits
+from distlab.probes import calls_torch, gpu_waits, intercept, journal
 from distlab.probes.patching import around
 
 PERIOD_SECONDS = 0.4
@@ -38,7 +38,9 @@ def _wait(original: Any, *args: Any, **kwargs: Any) -> Any:
     calls_torch.unwaited.pop(id(args[0]), None)
     if any(args[1:]) or kwargs.get("timeout"):
         return _wait_with_limit(original, *args, **kwargs)
-    return original(*args, **kwargs)
+    calls = calls_torch.gpu_handles.pop(id(args[0]), None)
+    with gpu_waits.marked_wait(calls) if calls else nullcontext():
+        return original(*args, **kwargs)
 
 
 def _wait_with_limit(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -60,6 +62,7 @@ def start() -> None:
 def _watch(main: threading.Thread) -> None:
     clock = time.pthread_getcpuclockid(main.ident or 0)
     used, since, whole = -1, 0.0, 0.0
+    still = _Standstill()
     while journal.is_open():
         time.sleep(PERIOD_SECONDS)
         with suppress(OSError):
@@ -69,13 +72,56 @@ def _watch(main: threading.Thread) -> None:
             if used != before or not state.startswith(b"S"):
                 since, whole = now, time.process_time()
             computing = time.process_time() - whole > 0.2 * (now - since)
-            if since == now and now - journal.last_call < QUIET_SECONDS:
+            if calls_torch.uses_nccl:
+                still.update(now)
+            if since == now and not still.seconds and now - journal.last_call < QUIET_SECONDS:
                 journal.write(Glimpse(now, (), "", 0.0, helpers=True))  # at work: no need to look
                 continue
             with journal.all_frames() as frames:
+                innermost = frames[main.ident or 0]
                 glimpse = _glimpse(frames, main, now, now - since, computing)
+                if still.seconds:
+                    glimpse = still.refine(glimpse, innermost)
+                del innermost
                 frames.clear()  # or they would keep the variables of finished calls alive
+            if glimpse.waits in ("stream", "device"):
+                glimpse = still.with_stream(glimpse)
             journal.write(glimpse)
+
+
+class _Standstill:
+    """For how long the main thread has run no Python. Under NCCL, that takes the place of sleep."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._since = self._used = self._stopped_since = 0.0
+        self._stopped: float | None = None
+
+    def update(self, now: float) -> None:
+        if gpu_waits.has_run_python():
+            self._since, self._used = now, time.process_time()
+        self.seconds = now - self._since
+
+    def refine(self, glimpse: Glimpse, frame: FrameType) -> Glimpse:
+        waits: Waits = gpu_waits.waits_for(frame) or _inside_call(frame) or glimpse.waits
+        if not waits and time.process_time() - self._used > 0.2 * self.seconds:
+            waits = "maybe"  # any operator waits, once CUDA's queue is full
+        return glimpse._replace(waits=waits, asleep=self.seconds)
+
+    def with_stream(self, glimpse: Glimpse) -> Glimpse:
+        if (stopped := gpu_waits.stopped_at()) != self._stopped:
+            self._stopped, self._stopped_since = stopped, glimpse.time
+        asleep = min(glimpse.asleep, glimpse.time - self._stopped_since)
+        return glimpse._replace(asleep=asleep, stopped=stopped)
+
+
+def _inside_call(frame: FrameType | None) -> Waits:
+    """NCCL makes its communicators and connections in the first calls that need them."""
+    while frame and not is_own(frame.f_code.co_filename):
+        if frame.f_code.co_filename == intercept.__file__:
+            return "setup"
+        frame = frame.f_back
+    return ""
 
 
 def _glimpse(
@@ -92,10 +138,10 @@ def _glimpse(
     return Glimpse(now, journal.site_of(frame), waits, asleep, helpers)
 
 
-def _waits_for(frame: FrameType, computing: bool) -> Literal["last", "some", ""]:
+def _waits_for(frame: FrameType, computing: bool) -> Waits:
     file = frame.f_code.co_filename
     if not (
-        frame.f_code is _wait.__code__
+        frame.f_code in (_wait.__code__, calls_torch.end_batch.__code__)
         or file.endswith(_C10D)
         or (file.endswith(_MAY_WAIT) and not computing)
     ):

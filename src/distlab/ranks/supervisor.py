@@ -185,6 +185,13 @@ class _Launch:
             with suppress(ConnectionError):
                 rank.channel.send("leave")
         self._wait(lambda: all(rank.exit_code is not None for rank in self._ranks), EXIT_SECONDS)
+        self._watch.catch_up()
+        # Ranks that were told to end may rightly leave in the middle of a step.
+        if not self._told_to_end:
+            if left := self._watch.left_on_gpu():
+                raise self._failure(left)
+            if note := self._watch.crossed():
+                self._observer.waiting(note)
         return [rank.result or b"" for rank in self._ranks], self._audited()
 
     def _first_cause(self) -> list[Finding]:

@@ -4,14 +4,14 @@ import ctypes
 import os
 import pickle
 import time
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from distlab.diagnosis import disagreements, stalls
 from distlab.diagnosis.audit import Audit
 from distlab.diagnosis.evidence import Frame
 from distlab.diagnosis.ledger import Ledger
-from distlab.diagnosis.records import Awaiting, Dropped, Glimpse, Issued, Record, Site
+from distlab.diagnosis.records import Awaiting, Dropped, Glimpse, Issued, Record, Site, Waited
 from distlab.findings import Finding, Location
 from distlab.probes.journal import LENGTH
 from distlab.ranks import stacks
@@ -62,6 +62,8 @@ class Watch:
                         error = replace(error, frames=stacks.annotate(error.frames))
                         record = record._replace(handling=error)
                     self._ledger.add(rank, record)
+                elif isinstance(record, Waited):
+                    self._ledger.waited(rank, record)
                 elif isinstance(record, Dropped):
                     self._ledger.dropped.append(record.time)
                 elif isinstance(record, Glimpse):
@@ -72,8 +74,9 @@ class Watch:
                     self._audit.add(rank, record)
 
     def mismatch(self) -> list[Finding]:
-        row = self._ledger.mismatch
-        return disagreements.explain_mismatch(row, self._size, locate) if row else []
+        if not (row := self._ledger.mismatch):
+            return []
+        return self._devices(row.items()) or disagreements.explain_mismatch(row, self._size, locate)
 
     def stuck(self, finished: Set[int], exited: Set[int]) -> list[Finding]:
         """`exited` are those of the finished ranks whose processes are gone."""
@@ -91,6 +94,15 @@ class Watch:
         stuck = stalls.stuck(waiting, gone, helped)
         stuck = stuck or stalls.abandoned_on_gpu(self._ledger, gone - helped, now)
         return self._explain(stuck, gone)
+
+    def left_on_gpu(self) -> list[Finding]:
+        """Every rank has finished. Has one of them left an NCCL call that can never run?"""
+        return self._explain(stalls.left_on_gpu(self._ledger, {}), set(range(self._size)))
+
+    def crossed(self) -> Finding | None:
+        """A note on a finished run whose NCCL calls can have ended only through a buffer."""
+        left = stalls.left_on_gpu(self._ledger, None)
+        return disagreements.note_crossed(left, self._size, locate) if left else None
 
     def deserted(self, cut_off: Set[int]) -> list[Finding]:
         """These ranks lost a connection. Did a healthy rank leave while they waited for it?"""
@@ -115,7 +127,7 @@ class Watch:
             rank: self._glimpses[rank].site if rank in self._glimpses else () for rank in awaited
         }
         note = disagreements.note_slow(waiting, busy, now, self._size, locate)
-        if not busy and any(it.helpers for it in self._glimpses.values()):
+        if not busy and not note.fix and any(it.helpers for it in self._glimpses.values()):
             fix = "This is a deadlock, unless one of your other threads makes the missing call."
             return replace(note, fix=fix)
         return note
@@ -144,4 +156,12 @@ class Watch:
         if not stuck:
             return []
         last = {rank: self._ledger.last.get(rank) for rank in gone}
-        return disagreements.explain_stuck(stuck, last, self._size, locate)
+        calls = [(rank, it.call) for rank, wait in stuck.items() for it in wait.calls]
+        return self._devices(calls) or disagreements.explain_stuck(stuck, last, self._size, locate)
+
+    def _devices(self, calls: Iterable[tuple[int, Issued]]) -> list[Finding]:
+        """Is one of these calls out of step only because its partner went to the other backend?"""
+        for rank, call in calls if self._ledger.gpu_queues else ():
+            if row := self._ledger.across_backends(rank, call):
+                return disagreements.explain_devices(row, self._size, locate)
+        return []
