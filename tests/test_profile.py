@@ -102,6 +102,23 @@ def test_a_short_loop_still_leaves_a_trace(calls, steps):
     assert [step.step for step in rank.steps] == steps
 
 
+@pytest.mark.parametrize(("tensors", "device"), [(1, "GPU"), (0, "CPU")])
+def test_a_capture_knows_that_it_used_a_gpu_with_no_help_from_cupti(tensors, device):
+    def work():
+        stats = {"allocation.all.allocated": 5}
+        gpu = {"is_initialized": lambda: True, "device_count": lambda: 1}
+        with (
+            mock.patch.multiple(torch.cuda, memory_stats=lambda _: stats, **gpu),
+            distlab.profile(),
+        ):
+            torch.ones(9).sum()
+            stats["allocation.all.allocated"] += tensors
+
+    summary = summarize(distlab.launch(work, ranks=1, device="cpu").profiles["profile"])
+    assert summary.ranks[0].device == device
+    assert [it.code for it in summary.findings] == ["no-kernels"] * tensors
+
+
 def test_loader_workers_are_waited_for_and_not_recorded():
     def work():
         loader = torch.utils.data.DataLoader(torch.ones(20, 3), num_workers=1)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from distlab.display import profiles
 from distlab.findings import BadInput
 from distlab.profiling import files, merge, summarize
 from made_traces import event, marked, trace, write
@@ -93,6 +94,54 @@ def test_a_gpu_step_goes_by_its_kernels(tmp_path):
     (rank,) = summarize(write(tmp_path / "run", {"traceEvents": events})).ranks
     assert astuple(rank.steps[0]) == (1, 80, 0, 35, 10, 20, 10, 5)
     assert rank.traffic[0].operation == "all_gather"
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_horovod_collective_on_a_gpu_counts_once(named, tmp_path):
+    events = [
+        marked("ProfilerStep#1", 0, 100),
+        event("gemm", 0, 20, "kernel", 7),
+        marked("horovod:allreduce" + " (CUDA)" * named, 10, 80),
+        event("ncclDevKernel_AllReduce_Sum_f32_RING_LL", 30, 20, "kernel", 8),
+        *[marked("horovod:broadcast (CPU)", 90, 5)] * named,
+    ]
+    (rank,) = summarize(write(tmp_path / "run", {"traceEvents": events})).ranks
+    expected = [("all_reduce", 1, 20), *[("broadcast", 1, 5)] * named]
+    assert [(it.operation, it.calls, it.total_us) for it in rank.traffic] == expected
+    assert rank.communication_us == 20 + 5 * named
+
+
+def test_horovod_with_no_nccl_still_counts_on_a_gpu(tmp_path):
+    events = [event("gemm", 0, 20, "kernel", 7), marked("horovod:allreduce (CUDA)", 10, 80)]
+    (rank,) = summarize(write(tmp_path / "run", {"traceEvents": events})).ranks
+    assert (rank.collectives, rank.communication_us) == (1, 80)
+
+
+@pytest.mark.parametrize(
+    ("file", "kept"),
+    [
+        ("two_of_128/rank-0.json.gz", {"cpu_op", "user_annotation"}),
+        ("two_of_128/rank-1.json.gz", {"cpu_op", "cuda_runtime"}),
+        ("resnet50_no_workers.json.gz", {"Operator"}),
+    ],
+)
+def test_a_gpu_trace_with_no_kernels_gets_no_verdict(file, kept, tmp_path):
+    content = json.loads(gzip.decompress((reference_data("traces") / file).read_bytes()))
+    content["traceEvents"] = [it for it in content["traceEvents"] if it.get("cat") in kept]
+    summary = summarize(write(tmp_path / "run", content))
+    assert (summary.ranks[0].device, codes(summary)) == ("GPU", ["no-kernels"])
+    assert not any(astuple(summary.ranks[0].mean_step)[2:])
+    said = profiles.as_text(summary)
+    assert "CUPTI" in said
+    assert [it for it in ("No advice", "Mean step", "Whole trace", "measured") if it in said] == []
+    assert "can't be compared" in profiles.change(summary, summary)
+
+
+def test_a_cpu_run_on_a_machine_with_gpus_is_a_cpu_run(tmp_path):
+    content = trace(data=4000) | {"deviceProperties": [{"id": 0, "name": "NVIDIA A100"}]}
+    content["traceEvents"].append(event("cudaDeviceSynchronize", 2000, 5, "cuda_runtime"))
+    summary = summarize(write(tmp_path / "run", content))
+    assert (summary.ranks[0].device, codes(summary)) == ("CPU", ["input-bound"])
 
 
 @pytest.mark.parametrize(

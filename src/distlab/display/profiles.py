@@ -49,10 +49,14 @@ def provenance(summary: Summary) -> str:
     of = f" of {first.world_size}" if (first.world_size or 0) > count else ""
     steps = f"{len(first.steps)} step{'s' * (len(first.steps) != 1)}"
     how = f"measured over an {first.link}" if first.link else "measured"
+    if summary.kernels_missing:
+        how = "no kernels recorded, so times are the CPU's"
     return f"{count}{of} rank{'s' * bool(count > 1 or of)} · {first.device} · {steps} · {how}"
 
 
 def change(before: Summary, after: Summary) -> str:
+    if before.kernels_missing or after.kernels_missing:
+        return "These can't be compared: a GPU run's kernels were not recorded (no-kernels)."
     was, now = before.step_us, after.step_us
     text = f"The mean step went from {milliseconds(was)} ms to {milliseconds(now)} ms"
     if not was or not now or 0.97 < was / now < 1.03:
@@ -142,6 +146,7 @@ def as_text(summary: Summary) -> str:
         ]
         for it in summary.ranks
     ]
+    totals = [row for row, it in zip(totals, summary.ranks, strict=True) if not it.kernels_missing]
     lines += _table(
         "Whole trace (ms)",
         ["Rank", "Collectives", "Compute", "Communication", "Exposed", "File"],
@@ -182,7 +187,8 @@ def _overview(summary: Summary) -> list[str]:
         return [str(it.rank), *map(milliseconds, (it.step_us, *parts)), ""]
 
     header = ["Rank", "Step", *(label.removesuffix(" communication") for _, label, _ in PARTS), ""]
-    lines = [provenance(summary), *_table("Mean step (ms)", header, list(map(row, summary.ranks)))]
+    rows = [row(it) for it in summary.ranks if not it.kernels_missing]
+    lines = [provenance(summary), *_table("Mean step (ms)", header, rows)]
     return [
         *lines,
         "",

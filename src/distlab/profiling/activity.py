@@ -16,6 +16,8 @@ from distlab.profiling.intervals import Interval
 
 #: Ranges that last as long as a collective does. An "nccl:" range only queues a kernel.
 COMMUNICATION = ("gloo:", "mpi:", "horovod:", "emulated:")
+#: How the name of a "horovod:" range ends. In older traces it has neither.
+CPU_SUFFIX, CUDA_SUFFIX = " (CPU)", " (CUDA)"
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _TORCH_RANGES = ("ProfilerStep#", "Optimizer.", "enumerate(DataLoader)", "nccl:", *COMMUNICATION)
 _LOADING = re.compile(
@@ -25,6 +27,10 @@ _LOADING = re.compile(
 )
 # Operators that wrap others or wait for a collective. Autograd's nodes, with no "::", do too.
 _NOT_COMPUTE = ("autograd::", "c10d::", "_c10d_functional::", "fsdp::", "profiler::")
+_GPU_ONLY = (
+    *("cudaLaunch", "cuLaunch", "cudaGraphLaunch", "nccl:", "aten::cudnn_", "aten::record_stream"),
+    *("aten::_flash_attention_", "aten::_efficient_attention_"),
+)
 _OPERATIONS = (
     *("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "barrier"),
     *("send_recv", "send", "recv", "gather", "scatter", "reduce"),
@@ -49,7 +55,10 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Activity:
-    """On a GPU, `compute` is the time of all `kernels`, which leave out NCCL's."""
+    """On a GPU, `compute` is the time of all `kernels`, which leave out NCCL's.
+
+    A trace may be `on_gpu` and yet `lack_kernels`. Its operators then show only launch times.
+    """
 
     steps: dict[int, Interval]
     compute: list[Interval]
@@ -59,6 +68,8 @@ class Activity:
     operators: list[Event]
     kernels: list[Event]
     spans: list[Event]
+    on_gpu: bool = False
+    lack_kernels: bool = False
 
 
 class _Launch(msgspec.Struct):
@@ -85,7 +96,12 @@ def sort_out(trace: Trace) -> Activity:
     launched = _with_launch_times(of(chrome.KERNELS), launches)
     kernels = [it for it, _ in launched if not it.name.startswith("nccl")]
     steps = _steps(ranges, trace.notes.steps) or _whole([*operators, *ranges, *of(chrome.KERNELS)])
-    if launched:
+    lack_kernels = not launched and (trace.notes.gpu or _uses_gpu([*launches, *ranges, *operators]))
+    compute: list[Interval]
+    optimizer: list[Interval]
+    if lack_kernels:
+        compute, optimizer, loading = [], [], []
+    elif launched:
         steps = _follow_the_gpu(steps, launched)
         compute = intervals.union(it.interval for it in kernels)
         # The optimizer's kernels run later than its call, and the GPU may idle during the call.
@@ -93,9 +109,18 @@ def sort_out(trace: Trace) -> Activity:
         optimizer = intervals.union([*own, *intervals.subtract(stepping, compute)])
     else:
         compute, optimizer = intervals.subtract(_cpu_compute(operators, ranges), loading), stepping
-    transfers = [*_nccl_transfers(launched, ranges), *_cpu_transfers(ranges)]
+    transfers = [] if lack_kernels else _transfers(launched, ranges)
     spans = [it for it in ranges if not it.name.startswith(_TORCH_RANGES)]
-    return Activity(steps, compute, optimizer, loading, transfers, operators, kernels, spans)
+    return Activity(
+        *(steps, compute, optimizer, loading, transfers, operators, kernels, spans),
+        on_gpu=bool(launched) or lack_kernels,
+        lack_kernels=lack_kernels,
+    )
+
+
+def _uses_gpu(events: list[Event]) -> bool:
+    """A machine's GPUs are listed in its CPU traces too, and the profiler itself calls CUDA."""
+    return any(it.name.startswith(_GPU_ONLY) or it.name.endswith(CUDA_SUFFIX) for it in events)
 
 
 def _steps(ranges: list[Event], completed: int | None) -> dict[int, Interval]:
@@ -161,6 +186,22 @@ def _follow_the_gpu(
     return moved
 
 
+def _transfers(launched: list[tuple[Event, float]], ranges: list[Event]) -> list[Transfer]:
+    """Count each collective once: by NCCL's kernel if it has one, and otherwise by its range."""
+    on_gpu = _nccl_transfers(launched, ranges)
+    if not on_gpu:  # Horovod with no NCCL copies a CUDA tensor to the CPU
+        return _cpu_transfers(ranges)
+    # Where a range does not name its device, kernels that torch did not launch are Horovod's.
+    by_torch = any(it.name.startswith("nccl:") for it in ranges)
+
+    def has_kernel(call: Event) -> bool:
+        if call.name.endswith((CPU_SUFFIX, CUDA_SUFFIX)):
+            return call.name.endswith(CUDA_SUFFIX)
+        return call.name.startswith("horovod:") and not by_torch
+
+    return [*on_gpu, *_cpu_transfers([it for it in ranges if not has_kernel(it)])]
+
+
 def _nccl_transfers(launched: list[tuple[Event, float]], ranges: list[Event]) -> list[Transfer]:
     """New traces say on the kernel what it moves. In old ones, the range that launched it does."""
     calls = sorted((it for it in ranges if it.name.startswith("nccl:")), key=lambda it: it.ts)
@@ -192,7 +233,8 @@ def _cpu_transfers(ranges: list[Event]) -> list[Transfer]:
 def _operation(name: str) -> str:
     """One spelling for "nccl:_all_gather_base", "ncclKernel_AllGather_RING" and the rest."""
     letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
-    return next((it for it in _OPERATIONS if it.replace("_", "") in letters), name)
+    found = (it for it in _OPERATIONS if it.replace("_", "") in letters)
+    return next(found, name.removesuffix(CPU_SUFFIX))
 
 
 def _input_bytes(call: Event) -> int | None:

@@ -40,6 +40,8 @@ class Straggler:
 
 def advise(ranks: Sequence[RankSummary]) -> list[Finding]:
     """`ranks` are the traces of one run."""
+    if blind := [it.rank for it in ranks if it.kernels_missing]:
+        return [_no_kernels(blind)]
     found = (_straggler(ranks), _input(ranks), _small(ranks), _communication(ranks))
     return [finding for finding in found if finding]
 
@@ -47,7 +49,7 @@ def advise(ranks: Sequence[RankSummary]) -> list[Finding]:
 def stragglers(ranks: Sequence[RankSummary]) -> list[Straggler]:
     """A collective ends for all at once, so the last rank to join spends the least time in it."""
     table = _common_steps(ranks)
-    if len(table) < LATE_STEPS:
+    if len(table) < LATE_STEPS or any(it.kernels_missing for it in ranks):
         return []
     # Most ranks are taken to be on time: the yardstick is the half that waits the longest.
     order = sorted(range(len(ranks)), key=lambda i: -ranks[i].mean_step.exposed_communication_us)
@@ -81,6 +83,22 @@ def _common_steps(ranks: Sequence[RankSummary]) -> list[list[Step]]:
     numbered = [{step.step: step for step in rank.steps} for rank in ranks]
     shared = [number for number in numbered[0] if all(number in steps for steps in numbered)]
     return [[steps[number] for steps in numbered] for number in shared]
+
+
+def _no_kernels(ranks: Sequence[int]) -> Finding:
+    return Finding(
+        "no-kernels",
+        "warning",
+        f"This was a GPU run, and no kernels were recorded\nOn {name_ranks(ranks)}, the trace "
+        "shows only how long the CPU took to launch work. That does not say where the time went, "
+        "so there is no breakdown and no advice.\nPyTorch records kernels through CUPTI, which "
+        "fails if another profiler has it, or if the driver or its permissions do not allow it.",
+        "Look for a CUPTI warning in the run's output. Do not profile under Nsight Systems or "
+        "another profiler at once. Take other CUDA toolkits out of LD_LIBRARY_PATH, update an old "
+        "driver, and ask whether only administrators may profile. With torch.profiler itself, "
+        "list ProfilerActivity.CUDA among the activities.",
+        tuple(Location(rank) for rank in ranks),
+    )
 
 
 def _straggler(ranks: Sequence[RankSummary]) -> Finding | None:

@@ -17,7 +17,7 @@ SMALL_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class Step:
-    """The six parts do not overlap, and add up to `duration_us`."""
+    """The six parts do not overlap, and add up to `duration_us`, unless kernels are missing."""
 
     step: int
     duration_us: float
@@ -73,6 +73,8 @@ class RankSummary:
     spans: list[Cost]
     operators: list[Cost]
     kernels: list[Cost]
+    #: A GPU run whose kernels were not recorded. No part of a step is known, so each is 0.
+    kernels_missing: bool = False
 
 
 def break_down(trace: Trace, file: str) -> RankSummary:
@@ -86,9 +88,9 @@ def break_down(trace: Trace, file: str) -> RankSummary:
         rank=trace.group.rank or 0,
         world_size=trace.group.world_size,
         file=file,
-        device="GPU" if activity.kernels else "CPU",
+        device="GPU" if activity.on_gpu else "CPU",
         link=trace.notes.link,
-        work=0 if activity.kernels else _work(activity.operators),
+        work=0 if activity.on_gpu else _work(activity.operators),
         collectives=len(activity.transfers),
         compute_us=length(activity.compute),
         communication_us=length(communication),
@@ -103,11 +105,16 @@ def break_down(trace: Trace, file: str) -> RankSummary:
         spans=_top((it.name, it.dur) for it in activity.spans),
         operators=_top(_self_times(activity.operators)),
         kernels=_top((it.name, it.dur) for it in activity.kernels),
+        kernels_missing=activity.lack_kernels,
     )
 
 
 def cut_into_steps(activity: Activity) -> list[Step]:
     """Each moment goes to the first that applies: communication, optimizer, compute, data, idle."""
+    if activity.lack_kernels:
+        return [
+            Step(n, end - start, 0, 0, 0, 0, 0, 0) for n, (start, end) in activity.steps.items()
+        ]
     communication = union(it.interval for it in activity.transfers)
     exposed = subtract(communication, activity.compute)
     hidden = subtract(communication, exposed)

@@ -69,7 +69,7 @@ class Profiler:
 
 class _Recording:
     def __init__(self, first_step: int, options: dict[str, Any]) -> None:
-        self.steps = 0
+        self.steps, self._allocations = 0, _gpu_allocations()
         activities = [ProfilerActivity.CPU]
         if torch.cuda.is_initialized() or context.device().type == "cuda":
             activities.append(ProfilerActivity.CUDA)
@@ -94,6 +94,8 @@ class _Recording:
 
     def stop(self) -> "_Recording":
         notes = {"version": 1, "steps": self.steps, "link": os.environ.get("DISTLAB_LINK", "")}
+        # A rank may have a GPU and train on the CPU, and CUPTI may fail to see that it does not.
+        notes["gpu"] = _gpu_allocations() > self._allocations
         self._torch.add_metadata_json("distlab", json.dumps(notes))
         if not torch.distributed.is_initialized():  # with a group, torch writes this itself
             group = {"rank": context.rank(), "world_size": context.world_size()}
@@ -108,6 +110,12 @@ class _Recording:
             with path.open("rb") as plain, igzip.open(packed, "wb") as file:
                 shutil.copyfileobj(plain, file)
         return packed.getvalue()
+
+
+def _gpu_allocations() -> int:
+    """Count the tensors that this process has ever allocated on GPUs."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    return sum(torch.cuda.memory_stats(it).get("allocation.all.allocated", 0) for it in gpus)
 
 
 @cache

@@ -54,11 +54,15 @@ class Group(msgspec.Struct):
 
 
 class Notes(msgspec.Struct):
-    """What `distlab.profile` adds. `steps` counts those that `profiler.step()` ended."""
+    """What `distlab.profile` adds. `steps` counts those that `profiler.step()` ended.
+
+    `gpu` says that the rank used one meanwhile.
+    """
 
     version: int = 1
     steps: int | None = None
     link: str = ""
+    gpu: bool = False
 
 
 class Trace(msgspec.Struct):

@@ -23,6 +23,11 @@ class Summary:
     timelines: list[str] = field(default_factory=list)
 
     @property
+    def kernels_missing(self) -> bool:
+        """Whether a GPU's trace has no kernels, so that its times are those of launching them."""
+        return any(rank.kernels_missing for rank in self.ranks)
+
+    @property
     def step_us(self) -> float:
         """The mean step, over all ranks."""
         return fmean(rank.step_us for rank in self.ranks)
