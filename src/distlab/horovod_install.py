@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -60,25 +61,31 @@ def install(say: Callable[[str], None]) -> None:
         )
 
 
+def tidy() -> None:
+    """Remove what a killed install has left, unless another is at work."""
+    task().if_idle(_remove_leftovers)
+
+
+def _remove_leftovers() -> None:
+    if (link := cache() / "scratch").is_symlink():
+        shutil.rmtree(link.readlink(), ignore_errors=True)
+        link.unlink(missing_ok=True)
+    for part in cache().glob("*.part"):
+        part.unlink(missing_ok=True)
+    shutil.rmtree(_staging(), ignore_errors=True)
+
+
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    """A temporary folder. A link in the cache leads the next try to it, should we be killed."""
-    link = cache() / "scratch"
-
-    def clean() -> None:
-        if link.is_symlink():
-            shutil.rmtree(link.readlink(), ignore_errors=True)
-            link.unlink()
-        for part in cache().glob("*.part"):
-            part.unlink()
-        shutil.rmtree(_staging(), ignore_errors=True)
-
-    clean()
+    """A temporary folder. A link in the cache, made first, leads to it should we be killed."""
+    _remove_leftovers()
+    folder = Path(tempfile.gettempdir(), f"distlab-horovod-{uuid.uuid4().hex[:12]}")
     try:
-        link.symlink_to(tempfile.mkdtemp(prefix="distlab-horovod-"))
-        yield link.readlink()
+        (cache() / "scratch").symlink_to(folder)
+        folder.mkdir(mode=0o700)
+        yield folder
     finally:
-        clean()
+        _remove_leftovers()
 
 
 def _run(command: list[object], scratch: Path, heard: Callable[[str], None]) -> bool:

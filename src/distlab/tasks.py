@@ -44,6 +44,12 @@ class Task:
         with suppress(FileNotFoundError), self.path.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH)
 
+    def if_idle(self, action: Callable[[], None]) -> None:
+        """Call `action` unless the task is running or never ran. It can't start meanwhile."""
+        with suppress(FileNotFoundError), self.path.open() as file:
+            if _lock(file, fcntl.LOCK_SH):
+                action()
+
     @contextmanager
     def run(self, waiting: Callable[[], object] = lambda: None) -> Iterator[Callable[[str], None]]:
         """Take our turn, and yield a function that records progress. A failure is recorded too.

@@ -12,6 +12,8 @@ from distlab import horovod_build, keeper, machine
 from distlab.data import fashion, sources
 
 _STOP_SECONDS = 2.0
+# A tenth of a busy core. Any less, and a cell that waits for the data could wait for long.
+_NICENESS = 10
 
 
 def missing() -> list[list[str]]:
@@ -43,9 +45,9 @@ def start(commands: list[list[str]]) -> list[subprocess.Popen[bytes]]:
 
 
 def _lower_priority() -> None:
-    os.nice(19)
+    niceness = os.nice(_NICENESS)
     with suppress(OSError):  # where Linux schedules by session, only this counts: see sched(7)
-        Path("/proc/self/autogroup").write_text("19")
+        Path("/proc/self/autogroup").write_text(str(niceness))
 
 
 async def stop(running: list[subprocess.Popen[bytes]]) -> None:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from distlab import machine, processes, runs
+from distlab import horovod_install, machine, processes, runs
 from distlab.findings import BadInput
 from distlab.server import background, jupyter_lab, ports, sharing, viewer, workspace
 from distlab.server.claims import claim
@@ -57,6 +57,8 @@ def serve(
             )
         finally:
             processes.kill_descendants()
+            if chores:  # on a busy machine, the build has had no time to do this itself
+                horovod_install.tidy()
 
 
 def _short_temporary_folder() -> str | None:
