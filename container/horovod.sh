@@ -1,6 +1,7 @@
 #!/bin/sh
 # Leave Horovod's wheel in /built. One in wheels/ saves compiling, if it was built for this torch.
 . "$(dirname "$0")/settings.sh"
+unset PIP_BUILD_CONSTRAINT  # Horovod is built with no isolation, and pip refuses it then
 tools="cmake libopenmpi-dev make"
 apt-get update
 apt-get install -y --no-install-recommends $tools

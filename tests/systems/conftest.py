@@ -33,12 +33,15 @@ class Runtime:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    @contextmanager
     def started(self, log, ready, *command, options=()):
+        return self.started_by(self.line(options, command), log, ready)
+
+    @contextmanager
+    def started_by(self, line, log, ready):
         """Leave it running until the block ends, then stop it as a user would."""
         with log.open("w") as file:
             process = subprocess.Popen(
-                self.line(options, command), stdout=file, stderr=file, env=self.environment, cwd="/"
+                line, stdout=file, stderr=file, env=self.environment, cwd="/"
             )
         try:
             wait_for(lambda: ready in log.read_text() or process.poll() is not None, 120)
@@ -49,6 +52,35 @@ class Runtime:
             process.wait(30)
 
 
+class Docker(Runtime):
+    """An image under Docker's own engine."""
+
+    def __init__(self, systems, image="distlab"):
+        self.folder, self.image = systems / "docker", image
+        self.environment = {
+            "PATH": f"{self.folder}/root/usr/bin:{os.environ['PATH']}",
+            "DOCKER_HOST": f"unix://{self.folder}/docker.sock",
+        }
+
+    def line(self, options, command):
+        return ["docker", "run", "--rm", *options, self.image, *command]
+
+    def command(self, *arguments):
+        return subprocess.check_output(["docker", *arguments], env=self.environment, text=True)
+
+    @contextmanager
+    def volume(self, name=None):
+        name = name or f"distlab-{uuid.uuid4().hex}"
+        self.command("volume", "rm", "-f", name)
+        try:
+            yield name
+        finally:
+            for container in self.command("ps", "-aq", f"--filter=volume={name}").split():
+                subprocess.run(["docker", "rm", "-f", container], env=self.environment)
+            wait_for(lambda: not self.command("ps", "-aq", f"--filter=volume={name}"))
+            self.command("volume", "rm", "-f", name)
+
+
 class Podman(Runtime):
     def __init__(self, systems):
         self.environment = {
@@ -56,20 +88,9 @@ class Podman(Runtime):
             "CONTAINERS_STORAGE_CONF": str(systems / "storage.conf"),
             "CONTAINERS_CONF": str(systems / "containers.conf"),
         }
-        self.image = "localhost/distlab"
 
     def line(self, options, command):
-        # Docker's defaults: 64 MB of shared memory, and no entry in /etc/passwd for --user.
-        like_docker = ["--shm-size=64m", "--passwd=false"]
-        return ["podman", "run", "--rm", *like_docker, *options, self.image, *command]
-
-    @contextmanager
-    def volume(self):
-        name = f"distlab-{uuid.uuid4().hex}"
-        try:
-            yield name
-        finally:
-            subprocess.run(["podman", "volume", "rm", "-f", name], env=self.environment, check=True)
+        return ["podman", "run", "--rm", *options, "localhost/distlab", *command]
 
 
 class Apptainer(Runtime):
@@ -86,6 +107,35 @@ class Apptainer(Runtime):
     def line(self, options, command):
         as_user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
         return [*as_user, "singularity", "run", "--home", self.home, *options, self.image, *command]
+
+
+@pytest.fixture(scope="module")
+def docker(systems, tmp_path_factory):
+    """The image that the README's line built, with its engine running."""
+    # The engine accepts `--gpus` if it finds NVIDIA's hook. Ours has no driver to mount.
+    hook = tmp_path_factory.mktemp("toolkit") / "nvidia-container-runtime-hook"
+    hook.write_text("#!/bin/sh\ncat > /dev/null\n")
+    hook.chmod(0o755)
+    docker = Docker(systems)
+    with subprocess.Popen(
+        [ROOT / "tools/docker-engine", docker.folder, "run", "sh", "-c", "echo up; cat"],
+        env=os.environ | {"PATH": f"{hook.parent}:{os.environ['PATH']}"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as engine:
+        assert engine.stdout.readline() == b"up\n"
+        yield docker
+    subprocess.run(["ip", "link", "delete", "docker0"], check=True)
+
+
+@pytest.fixture
+def buildkit(systems, docker):
+    return Docker(systems, "distlab:buildkit")
+
+
+@pytest.fixture
+def cu126(systems, docker):
+    return Docker(systems, "distlab:cu126")
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
-"""The image under a real JupyterHub. DockerSpawner talks to podman, which has Docker's API."""
+"""The image under a real JupyterHub, whose DockerSpawner talks to Docker's own engine."""
 
+import json
 import subprocess
-import uuid
-from contextlib import ExitStack, suppress
+import urllib.request
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from playwright.sync_api import expect
@@ -13,39 +14,69 @@ from support import ROOT, browser_page, fetch, run_all, wait_for
 pytestmark = pytest.mark.systems
 
 URL = "http://127.0.0.1:8100"
+TOKEN = "the-instructors-token"
 FOR_THE_TEST = f"""
-load_subconfig("{ROOT}/hosting/jupyterhub_config.py")
 c.JupyterHub.bind_url = "{URL}"
 c.JupyterHub.authenticator_class = "dummy"
 c.Authenticator.allow_all = True
+c.JupyterHub.services = [{{"name": "test", "api_token": "{TOKEN}"}}]
+c.JupyterHub.load_roles = [
+    {{"name": "test", "services": ["test"], "scopes": ["admin:users", "admin:servers"]}}
+]
 """
 
 
-@pytest.fixture
-def hub(systems, podman, tmp_path):
+@contextmanager
+def running_hub(systems, docker, folder, names, gpus=()):
     def answers():
         with suppress(OSError):
             return fetch(f"{URL}/hub/login")[0] == 200
 
-    (tmp_path / "jupyterhub_config.py").write_text(FOR_THE_TEST)
-    api = f"unix://{tmp_path}/api"
-    environment = podman.environment | {"DOCKER_HOST": api}
-    environment["PATH"] = f"{systems}/hub/bin:{environment['PATH']}"
+    shipped = (ROOT / "hosting/jupyterhub_config.py").read_text()
+    edited = shipped.replace("GPUS = []", f"GPUS = {list(gpus)}")
+    (folder / "jupyterhub_config.py").write_text(edited + FOR_THE_TEST)
+    environment = docker.environment | {"PATH": f"{systems}/hub/bin:{docker.environment['PATH']}"}
     with ExitStack() as stack:
-        bridge = ["172.17.0.1/32", "dev", "lo"]  # where Docker's would be
-        subprocess.run(["ip", "address", "add", *bridge], check=True)
-        stack.callback(subprocess.run, ["ip", "address", "delete", *bridge], check=True)
-        name = f"learner{uuid.uuid4().hex[:8]}"
-        remove = ["podman", "volume", "rm", "-f", f"distlab-{name}"]
-        stack.callback(subprocess.run, remove, env=environment, check=True)
-        for command in (["podman", "system", "service", "--time=0", api], ["jupyterhub"]):
-            process = stack.enter_context(subprocess.Popen(command, env=environment, cwd=tmp_path))
-            stack.callback(process.terminate)
+        for name in names:
+            stack.enter_context(docker.volume(f"distlab-{name}"))
+        process = stack.enter_context(subprocess.Popen(["jupyterhub"], env=environment, cwd=folder))
+        stack.callback(process.terminate)
         wait_for(answers)
-        yield name
+        yield
 
 
-def test_a_learner_signs_in_works_views_a_profile_and_downloads_their_work(hub, podman, tmp_path):
+@pytest.fixture
+def hub(systems, docker, tmp_path):
+    with running_hub(systems, docker, tmp_path, ["learner"]):
+        yield "learner"
+
+
+def call(method, path):
+    headers = {"Authorization": f"token {TOKEN}"}
+    request = urllib.request.Request(f"{URL}/hub/api/users/{path}", None, headers, method=method)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+        return json.loads(response.read() or "null")
+
+
+def test_each_learner_gets_the_gpu_that_fewest_are_using(systems, docker, tmp_path):
+    """As far as the variable by which the engine tells NVIDIA's hook what to mount."""
+
+    def start(name):
+        call("POST", name)
+        call("POST", f"{name}/server")
+        wait_for(lambda: call("GET", name)["server"], 120)
+        environment = docker.command("exec", f"jupyter-{name}", "cat", "/proc/1/environ")
+        return dict(it.split("=", 1) for it in environment.split("\0") if it)
+
+    names = ["ada", "bo", "cy", "di"]
+    with running_hub(systems, docker, tmp_path, names, gpus=[2, 5]):
+        assert [start(name)["NVIDIA_VISIBLE_DEVICES"] for name in names[:2]] == ["2", "5"]
+        call("DELETE", "bo/server")
+        wait_for(lambda: not call("GET", "bo")["servers"])
+        assert [start(name)["NVIDIA_VISIBLE_DEVICES"] for name in names[2:]] == ["5", "2"]
+
+
+def test_a_learner_signs_in_works_views_a_profile_and_downloads_their_work(hub, docker, tmp_path):
     with browser_page() as page:
         page.goto(URL)
         page.get_by_label("Username").fill(hub)
@@ -59,10 +90,12 @@ def test_a_learner_signs_in_works_views_a_profile_and_downloads_their_work(hub, 
         download.value.save_as(tmp_path / "handed-in.zip")
         expect(page.get_by_text("Your work is not being kept")).to_have_count(0)
 
-        inside = ["podman", "exec", f"jupyter-{hub}"]
+        inside = ["docker", "exec", f"jupyter-{hub}"]
+        request = "--format={{json .HostConfig.DeviceRequests}}"
+        assert not json.loads(docker.command("inspect", request, f"jupyter-{hub}"))
         script = ["distlab", "run", "-n", "2", "scripts/train_profiled.py"]
-        subprocess.run([*inside, *script], env=podman.environment, check=True)
-        assert subprocess.run([*inside, "ls", "solutions"], env=podman.environment).returncode
+        subprocess.run([*inside, *script], env=docker.environment, check=True)
+        assert subprocess.run([*inside, "ls", "solutions"], env=docker.environment).returncode
         with page.context.expect_page() as opened:
             page.get_by_role("link", name="the viewer").click()
         viewer = opened.value

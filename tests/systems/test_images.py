@@ -1,4 +1,4 @@
-"""Both images, really run: one under podman, and one under Apptainer."""
+"""The images, really run: under Docker's own engine, podman and Apptainer."""
 
 import json
 import os
@@ -6,16 +6,23 @@ import re
 import shlex
 import subprocess
 from contextlib import suppress
+from functools import partial
 
 import pytest
+from outputs import assert_solved, token_in
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 from playwright.sync_api import expect
 
 from distlab.course.labs import CHECK_IDS, LABS
-from support import browser_page, fetch, run_all, wait_for
+from support import ROOT, browser_page, fetch, run_all, wait_for
 
 pytestmark = pytest.mark.systems
 
 OFFLINE = "--network=none"
+NAMELESS = "--user=4321:4321"
+EVERY_BUILD = ["docker", "buildkit", "podman", "apptainer"]
 WARNING = "your work ends with this container"
 BOOTCAMP_LINE = shlex.split(
     'jupyter-lab --no-browser --allow-root --ip=0.0.0.0 --port=8888 --NotebookApp.token="" '
@@ -23,18 +30,14 @@ BOOTCAMP_LINE = shlex.split(
 )
 
 
-def token_in(log):
-    return re.search(r"token=(\w+)", log.read_text())[1]
-
-
 def save(url, token, name):
     body = json.dumps({"copy_from": "Start_Here.ipynb"}).encode()
     assert json.loads(fetch(f"{url}/api/contents/", token, data=body)[1])["name"] == name
 
 
-def test_docker_serves_behind_other_ports_and_warns_without_a_volume(podman, tmp_path):
+def test_docker_serves_behind_other_ports_and_warns_without_a_volume(docker, tmp_path):
     log = tmp_path / "log"
-    with podman.started(log, "Ctrl-C", options=["-p", "9001:8888", "-p", "9002:8000"]) as container:
+    with docker.started(log, "Ctrl-C", options=["-p", "9001:8888", "-p", "9002:8000"]) as container:
         assert WARNING in log.read_text()
         for port, page in ((9001, "/api/contents"), (9002, "/")):
             assert fetch(f"http://127.0.0.1:{port}{page}")[0] == 403
@@ -53,37 +56,36 @@ def test_docker_serves_behind_other_ports_and_warns_without_a_volume(podman, tmp
 
 
 @pytest.mark.parametrize("kind", ["named volume", "empty folder"])
-def test_a_volume_keeps_the_work_of_any_user(podman, tmp_path, kind):
+def test_a_volume_keeps_the_work_of_any_user(docker, tmp_path, kind):
     log, folder = tmp_path / "log", tmp_path / "empty"
     folder.mkdir()
     os.chown(folder, 4321, 4321)
-    with podman.volume() as volume:
+    with docker.volume() as volume:
         options = [
-            "--user=4321:4321",
+            NAMELESS,
             f"-v={volume if kind == 'named volume' else folder}:/workspace",
         ]
-        with podman.started(log, "Ctrl-C", options=[*options, "-p", "8888:8888"]):
+        with docker.started(log, "Ctrl-C", options=[*options, "-p", "8888:8888"]):
             assert WARNING not in log.read_text()
             save("http://127.0.0.1:8888", token_in(log), "Start_Here-Copy1.ipynb")
-        assert "Start_Here-Copy1.ipynb" in podman.run("ls", options=options)
+        assert "Start_Here-Copy1.ipynb" in docker.run("ls", options=options)
 
 
-def test_a_folder_that_docker_made_for_root_is_explained(podman, tmp_path):
+def test_a_folder_that_docker_made_for_root_is_explained(docker, tmp_path):
     with pytest.raises(AssertionError, match=r"User 1000 can't write to /workspace.*--user"):
-        podman.run(options=[OFFLINE, f"-v={tmp_path}:/workspace"])
+        docker.run(options=[OFFLINE, f"-v={tmp_path}:/workspace"])
 
 
-@pytest.mark.parametrize("lab", LABS, ids=lambda lab: lab.topic)
-def test_every_solution_passes_offline_as_a_nameless_user(lab, podman, run_notebooks):
-    options = [OFFLINE, "--user=4321:4321", "--memory=4g"]
-    said = podman.run(*run_notebooks(lab.solution), options=options)
-    assert [it for it in lab.check_ids if f"✓ {it}" not in said] == []
-    assert "generated stand-in" not in said
-    if lab.topic == "data_parallel":  # a `!torchrun` that fails raises nothing
-        assert "epoch 1: test accuracy" in said
+# test_readme.py runs lab 03 in this image, in a browser.
+@pytest.mark.parametrize(
+    "lab", [lab for lab in LABS if lab.topic != "data_parallel"], ids=lambda lab: lab.topic
+)
+def test_every_solution_passes_offline_as_a_nameless_user(lab, docker, run_notebooks):
+    options = [OFFLINE, NAMELESS, "--cap-drop=all", "--memory=4g"]
+    assert_solved(lab, docker.run(*run_notebooks(lab.solution), options=options))
 
 
-def test_docker_is_not_root_and_loaders_fit_its_shared_memory(podman):
+def test_docker_is_not_root_and_loaders_fit_its_shared_memory(docker):
     program = """
 import distlab, os, torch
 from distlab.data import fashion_mnist
@@ -92,47 +94,85 @@ def work():
     return sum(len(x) for x, _ in torch.utils.data.DataLoader(data, 256, num_workers=2))
 print(os.getuid(), distlab.launch(work).results)
 """
-    assert podman.run("python", "-c", program, options=[OFFLINE]) == "1000 [60000, 60000]\n"
+    assert docker.run("python", "-c", program, options=[OFFLINE]) == "1000 [60000, 60000]\n"
 
 
-@pytest.mark.parametrize("runtime", ["podman", "apptainer"])
-def test_horovod_is_built_for_the_images_torch_and_no_compiler_stays(
-    runtime, request, run_notebooks
-):
-    run = request.getfixturevalue(runtime).run
-    options = [OFFLINE] if runtime == "podman" else []
+@pytest.fixture
+def run(request):
+    """Run a command in the image of the fixture named, with no network and as an ordinary user."""
+    options = [] if request.param == "apptainer" else [OFFLINE, NAMELESS]
+    return partial(request.getfixturevalue(request.param).run, options=options)
+
+
+@pytest.mark.parametrize("run", EVERY_BUILD, indirect=True)
+def test_every_builder_gives_an_image_in_which_both_engines_run(run):
     program = (
         "import torch, horovod.torch as h; print(bool(torch.version.cuda), bool(h.nccl_built()))"
     )
-    assert run("python", "-c", program, options=options) in ("True True\n", "False False\n")
-    compilers = "find /usr /opt ( -name nvcc -o -name cc1 -o -name cc1plus -o -name cmake ) -type f"
-    assert run(*compilers.split(), options=options) == ""
-    report = json.loads(run("distlab", "doctor", "--json", options=options))
-    assert all(trial["where"] for trial in report["facts"]["engines"].values())
-    said = run(*run_notebooks("solutions/04_horovod.ipynb"), options=options)
-    assert "✓ horovod.clipped_step" in said
-    assert "Horovod's Adasum" in said
+    assert run("python", "-c", program) in ("True True\n", "False False\n")
+    engines = json.loads(run("distlab", "doctor", "--json"))["facts"]["engines"]
+    assert {name for name, trial in engines.items() if trial["where"]} == {"torch", "horovod"}
 
 
-@pytest.mark.parametrize("runtime", ["podman", "apptainer"])
-def test_every_blank_lab_runs_to_its_end(runtime, request, run_notebooks):
-    options = [OFFLINE] if runtime == "podman" else []
-    said = request.getfixturevalue(runtime).run(
-        *run_notebooks(*(lab.path for lab in LABS)), options=options
-    )
+@pytest.mark.parametrize("run", EVERY_BUILD, indirect=True)
+def test_nothing_that_only_the_build_needs_stays(run):
+    assert not {"source", "built", "staged", "secret-ca.crt"} & set(run("ls", "/").split())
+    assert run(*shlex.split("find /usr /opt ( -name nvcc -o -name cmake ) -type f")) == ""
+
+
+@pytest.mark.parametrize("run", [*EVERY_BUILD, "cu126"], indirect=True)
+def test_every_package_is_locked(run):
+    listed = json.loads(run("/opt/distlab/bin/pip", "inspect"))["installed"]
+    installed = {canonicalize_name(it["metadata"]["name"]): it["metadata"] for it in listed}
+    torch = installed["torch"]
+    flavour = Version(torch["version"]).local or "cuda"
+    locks = [ROOT / "constraints.txt", *ROOT.glob(f"container/{flavour}.txt")]
+    lines = [line for lock in locks for line in lock.read_text().splitlines() if line[0] != "#"]
+    # A locked torch locks what it requires in one version.
+    lines += [line for line in torch["requires_dist"] if re.match(r"[\w-]+==[\d.]+(;|$)", line)]
+    pins = [Requirement(line) for line in lines]
+    unlocked = {
+        name
+        for name, package in installed.items()
+        if not any(
+            canonicalize_name(pin.name) == name and package["version"] in pin.specifier
+            for pin in pins
+        )
+    }
+    assert unlocked <= {"distlab", "horovod"}  # whose versions are in the source
+    assert ("nvidia-cublas-cu12" in installed) == (flavour == "cu126")
+
+
+@pytest.mark.parametrize("run", ["docker", "apptainer"], indirect=True)
+def test_torch_compile_works(run):
+    program = """
+import torch
+from torch._inductor import metrics
+def step(x):
+    return (x.sin() * 2).sum()
+x = torch.randn(99)
+torch.testing.assert_close(torch.compile(step, fullgraph=True)(x), step(x))
+print(metrics.generated_kernel_count)
+"""
+    assert int(run("python", "-c", program)) > 0
+
+
+def test_triton_compiles_its_driver_module_and_a_kernel(docker, tmp_path):
+    found = "import importlib.util as u; print(bool(u.find_spec('triton')))"
+    if docker.run("python", "-c", found, options=[OFFLINE]) == "False\n":
+        assert "+cpu" in docker.run("pip", "show", "torch", options=[OFFLINE])
+        pytest.skip("the cpu flavour has no Triton")
+    os.chown(tmp_path, 4321, 4321)
+    options = [OFFLINE, NAMELESS, f"-v={tmp_path}:/usr/local/nvidia/lib64"]
+    options += [f"-v={ROOT}/tests/systems/inside_triton.py:/inside_triton.py:ro"]
+    said = docker.run("python", "/inside_triton.py", options=options)
+    assert said == "load_binary\nsm_75 ELF\nsm_90 ELF\n"
+
+
+def test_every_blank_lab_runs_to_its_end(apptainer, run_notebooks):
+    said = apptainer.run(*run_notebooks(*(lab.path for lab in LABS)))
     assert said.count("Not attempted yet") == len(CHECK_IDS)
-    assert (WARNING in said) == (runtime == "podman")
-
-
-@pytest.mark.parametrize("runtime", ["podman", "apptainer"])
-def test_the_slurm_lab_passes_as_an_ordinary_user(runtime, request, run_notebooks):
-    run = request.getfixturevalue(runtime).run
-    options = [OFFLINE, "--user=4321:4321", "--cap-drop=all"] if runtime == "podman" else []
-    assert run("id", "-u", options=options) != "0\n"
-    said = run(*run_notebooks("solutions/10_slurm.ipynb"), options=options)
-    assert said.count("✓ slurm.") == 4
-    assert said.count("fashion at step 141") == 3
-    assert re.search(r"(?s)Stopped by SIGUSR1 at step (\d+)\..*Resumed at step \1 ", said)
+    assert WARNING not in said
 
 
 def test_singularity_is_read_only_keeps_work_at_home_and_ignores_local_packages(
@@ -151,9 +191,11 @@ def test_singularity_is_read_only_keeps_work_at_home_and_ignores_local_packages(
     assert (apptainer.home / "workspace/Start_Here-Copy1.ipynb").exists()
 
 
-def test_singularity_runs_a_solution(apptainer, run_notebooks):
-    said = apptainer.run(*run_notebooks("solutions/03_data_parallel.ipynb"), options=["--nv"])
-    assert "epoch 1: test accuracy" in said
+@pytest.mark.parametrize("topic", ["data_parallel", "horovod", "slurm"])
+def test_singularity_runs_a_solution_as_an_ordinary_user(apptainer, run_notebooks, topic):
+    (lab,) = [lab for lab in LABS if lab.topic == topic]
+    assert apptainer.run("id", "-u") != "0\n"
+    assert_solved(lab, apptainer.run(*run_notebooks(lab.solution), options=["--nv"]))
 
 
 @pytest.mark.parametrize("options", [[], ["--nv", "--writable"]])
