@@ -60,14 +60,19 @@ def choose_device(wished: str) -> tuple["torch.device", str]:
     return torch.device("cuda", here.usable[local_rank()].index), ""
 
 
+def settle_device(wished: str) -> "torch.device":
+    """As `choose_device`, but say why it is the CPU, or refuse that if `wished` is "cuda"."""
+    chosen, why = choose_device(wished)
+    if why and wished == "cuda":
+        raise BadInput(gpus.refusal(why))
+    if why and local_rank() == 0:
+        gpus.say_fall_back(why)
+    return chosen
+
+
 def device() -> "torch.device":
     """Return this rank's device: a GPU if each rank on this machine can have one, else the CPU.
 
     The reason for the CPU is said once. With DISTLAB_DEVICE=cuda it is an error.
     """
-    chosen, why = choose_device(wish())
-    if why and wish() == "cuda":
-        raise BadInput(f"This job asks for GPUs (DISTLAB_DEVICE=cuda). {why}. {gpus.DOCTOR}")
-    if why and local_rank() == 0:
-        gpus.say_fall_back(why)
-    return chosen
+    return settle_device(wish())

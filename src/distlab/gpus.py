@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from distlab import machine
 
 NO_GPU = "There is no GPU"
+NO_NCCL = "This Horovod was built without NCCL"
 DOCTOR = "`distlab doctor` says more."
 _said: set[str] = set()
 
@@ -107,6 +108,11 @@ def built_architectures() -> list[str]:
     import torch
 
     return (torch._C._cuda_getArchFlags() or "").split() if torch.version.cuda else []
+
+
+def refusal(why: str) -> str:
+    """Return the message for work that must have a GPU, and can't."""
+    return f"This run asks for GPUs, and has too few. {why}. {DOCTOR}"
 
 
 def is_news(note: str) -> bool:

@@ -4,7 +4,6 @@ torchrun --standalone --nproc-per-node 2 train_ddp.py
 """
 
 import argparse
-import os
 
 import torch
 import torch.distributed as dist
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
+import distlab
 from distlab.data import fashion_mnist
 from distlab.workloads.fashion import classifier
 
@@ -50,11 +50,10 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=128, help="over all ranks")
     args = parser.parse_args()
 
-    if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]):
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    # This is torch.device("cuda", LOCAL_RANK) if every rank here can have a GPU, and else the CPU.
+    device = distlab.device()
+    if device.type == "cuda":
         torch.cuda.set_device(device)
-    else:
-        device = torch.device("cpu")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     train(args, device)
     dist.destroy_process_group()

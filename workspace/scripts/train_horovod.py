@@ -9,6 +9,7 @@ import horovod.torch as hvd
 import torch
 import torch.nn.functional as F
 
+import distlab
 from distlab.data import fashion_mnist
 from distlab.workloads.fashion import classifier
 
@@ -17,9 +18,13 @@ parser.add_argument("--samples", type=int, default=60_000)
 args = parser.parse_args()
 
 hvd.init()
-device = torch.device("cpu")
-if hvd.nccl_built() and torch.cuda.device_count() >= hvd.local_size():
-    device = torch.device("cuda", hvd.local_rank())
+# This is torch.device("cuda", hvd.local_rank()) if every rank here can have a GPU, else the CPU.
+device = distlab.device()
+if device.type == "cuda" and not hvd.nccl_built():
+    device = torch.device("cpu")
+    if hvd.rank() == 0:
+        print("This Horovod has no NCCL, so this runs on the CPU. `distlab doctor` says more.")
+if device.type == "cuda":
     torch.cuda.set_device(device)
 
 images, labels = fashion_mnist("train", args.samples)

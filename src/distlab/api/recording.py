@@ -32,14 +32,20 @@ def _open_local_run() -> Reporter:
     """A run that lasts for this cell in a notebook, and for the process elsewhere."""
     global _local
     if shell := kernel_shell():
-        _local = Reporter("notebook", 1)
+        _local = Reporter("notebook", 1, device=_device_in_use())
         shell.events.register("post_run_cell", _end_cell)
         return _local
     name = Path(sys.argv[0]).stem
     folder = _shared_folder(name) if context.world_size() > 1 else None
-    reporter = _local = Reporter(name, context.world_size(), folder, lead=context.local_rank() == 0)
+    lead = context.local_rank() == 0
+    reporter = _local = Reporter(name, context.world_size(), folder, lead, _device_in_use())
     atexit.register(lambda: reporter.close("failed" if hasattr(sys, "last_value") else "finished"))
     return reporter
+
+
+def _device_in_use() -> str:
+    torch = sys.modules.get("torch")
+    return "GPU" if torch and torch.cuda.memory_allocated() else "CPU"
 
 
 def _shared_folder(name: str) -> Path:

@@ -36,9 +36,15 @@ class Reporter(Printer):
     """
 
     def __init__(
-        self, name: str, ranks: int, shared_folder: Path | None = None, lead: bool = True
+        self,
+        name: str,
+        ranks: int,
+        shared_folder: Path | None = None,
+        lead: bool = True,
+        device: str = "",
     ) -> None:
         self._record, self._folder, self._lead = runs.RunRecord(name, ranks), shared_folder, lead
+        self._record.device = device
         self._writer: runs.RunWriter | None = None
         self._profiles: dict[tuple[str, int], runs.RunWriter] = {}
         self._writable = True

@@ -1,6 +1,7 @@
 """`distlab suite`."""
 
 import json
+import os
 import re
 import signal
 import sys
@@ -8,29 +9,41 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from distlab import machine
+from distlab import gpus, machine
 from distlab.display.scaling import suite_picture
 from distlab.findings import BadInput
 from distlab.jobs import loading, practice
+from distlab.ranks import launcher
 from distlab.storage import learner_folder, write_aside
 from distlab.suite import running
 from distlab.suite.report import Report, Run
+from distlab.workloads.settings import SIZES, require_device_name, require_size
 
 
 def run_suite(
-    names: Sequence[str], counts: str, quick: bool, slurm: str | None, out: Path | None
+    names: Sequence[str],
+    counts: str,
+    *,
+    quick: bool,
+    device: str,
+    size: str | None,
+    slurm: str | None,
+    out: Path | None,
 ) -> Report:
+    require_device_name(device)
+    require_size(size or SIZES[0])
     if not re.fullmatch(r"[1-9][0-9]{0,4}(, *[1-9][0-9]{0,4})*", counts):
         raise BadInput(f"--ranks takes a list such as 1,2,4, not {counts!r}.")
     ranks, paths = sorted(set(map(int, counts.split(",")))), list(map(running.job_file, names))
     if len({it.stem for it in paths}) < len(paths):
         raise BadInput("Two of the job files have the same name.")
-    site, cores = loading.load_site(slurm, paths[0]) if slurm else None, machine.cores()
-    where = f"this machine's {cores} cores" + ", which some ranks shared" * (ranks[-1] > cores)
+    site = loading.load_site(slurm, paths[0]) if slurm else None
     if slurm == "practice":
         practice.use()
     if site:
         where = f"the Slurm cluster {running.require_slurm()}"
+    else:
+        device, where = _place_here(device, ranks[-1])
     folder = (out or learner_folder() / "suite" / time.strftime("%Y-%m-%d_%H%M%S")).absolute()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
@@ -40,10 +53,25 @@ def run_suite(
     for path in paths:
         for count in ranks:
             print(f"{path.stem} on {count} rank(s) ...", end=" ", file=sys.stderr, flush=True)
-            done.append(running.run(path, count, quick, site, folder))
+            done.append(running.run(path, count, quick, site, folder, device, size))
             print(done[-1].status, file=sys.stderr)
             _store(report)  # an interrupted suite keeps what it has
     return report
+
+
+def _place_here(device: str, most_ranks: int) -> tuple[str, str]:
+    """Choose one device for every run, so that they can be compared, and put it into words."""
+    if device != "cpu":
+        here = launcher.usable_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        if not (why := here.why_too_few(most_ranks)):
+            names = " and ".join(sorted({gpu.name for gpu in here.usable}))
+            return "cuda", f"this machine's GPUs ({names})"
+        if device == "cuda":
+            raise BadInput(gpus.refusal(why))
+        gpus.say_fall_back(why)
+    cores = machine.cores()
+    shared = ", which some ranks shared" if most_ranks > cores else ""
+    return "cpu", f"this machine's {cores} cores{shared}"
 
 
 def _store(report: Report) -> None:

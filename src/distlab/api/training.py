@@ -13,8 +13,8 @@ from distlab import context
 from distlab.api import reports
 from distlab.api.signals import Relay
 from distlab.findings import BadInput, Explained, RunFailed
-from distlab.ranks import engines, launcher
-from distlab.workloads.settings import Result, Settings, lacking
+from distlab.ranks import launcher
+from distlab.workloads.settings import Result, Settings, lacking, require_device_name
 
 if TYPE_CHECKING:
     import torch
@@ -23,22 +23,28 @@ if TYPE_CHECKING:
 
 
 def train(
-    settings: Settings, ranks: int | None, engine: str | None, profile: bool, report: Path | None
+    settings: Settings,
+    *,
+    ranks: int | None,
+    engine: str | None,
+    device: str | None,
+    profile: bool,
+    report: Path | None,
 ) -> int:
     """Gives the exit code. After a signal that is 128 plus its number, so that no scheduler takes
     the run for finished."""
     if problem := lacking(settings.workload):
         raise BadInput(problem)
-    launched_by = _launcher_engine()
+    launched_by, device = _launcher_engine(), _wished(device)
     lead = not launched_by or context.rank() == 0
     if report and lead:
         reports.clear(report)
     if launched_by:
         _require_agreement(launched_by, engine, ranks)
-        outcome = _as_worker(settings, launched_by, profile)
+        outcome = _as_worker(settings, launched_by, device, profile)
     else:
-        ranks = ranks if ranks is not None else _default_ranks()
-        options = launcher.Options(ranks, engine or "torch")
+        ranks = ranks if ranks is not None else _default_ranks(device)
+        options = launcher.Options(ranks, engine or "torch", device.partition(":")[0])
         relay, status = Relay(settings.workload, ranks), "failed"
         try:
             outcome = launcher.run(_on_our_rank, (settings, profile), options, relay)[0][0]
@@ -63,7 +69,13 @@ def train(
 
 
 def evaluate(
-    target: str, workload: str | None, data: str | None, report: Path | None, as_json: bool
+    target: str,
+    workload: str | None,
+    *,
+    data: str | None,
+    device: str | None,
+    report: Path | None,
+    as_json: bool,
 ) -> None:
     from distlab.training import CheckpointError
     from distlab.workloads import scoring
@@ -71,7 +83,7 @@ def evaluate(
     if report:
         reports.clear(report)
     try:
-        result = scoring.evaluate(target, workload, data)
+        result = scoring.evaluate(target, workload, data, context.settle_device(_wished(device)))
     except CheckpointError as error:
         raise BadInput(str(error)) from None
     text = f"{result.workload} at step {result.steps}: {result.metric}\nFrom {result.checkpoint}"
@@ -97,27 +109,27 @@ def _require_agreement(launched_by: str, engine: str | None, ranks: int | None) 
         )
 
 
-def _default_ranks() -> int:
+def _wished(flag: str | None) -> str:
+    """Return the flag's device, else the job's: a job that Slurm gave GPUs must use them."""
+    if flag is not None:
+        require_device_name(flag)
+        return flag
+    granted = os.environ.get("SLURM_GPUS_ON_NODE", "0") not in ("", "0")
+    return "cuda" if granted and not os.environ.get("DISTLAB_DEVICE") else context.wish()
+
+
+def _default_ranks(device: str) -> int:
+    if device == "cpu":
+        return 2
     return len(launcher.usable_gpus(os.environ.get("CUDA_VISIBLE_DEVICES")).usable) or 2
 
 
-def _as_worker(settings: Settings, engine: str, profile: bool) -> Result | Explained:
-    import torch
-    import torch.distributed as dist
-
+def _as_worker(settings: Settings, engine: str, wished: str, profile: bool) -> Result | Explained:
     from distlab.ranks import tuning
-    from distlab.training import StopRequest
+    from distlab.training import StopRequest, joining
 
     tuning.tune_this_rank()
-    device = context.device()
-    if engine == "horovod" and not engines.load(engine).has_nccl():
-        device = torch.device("cpu")
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if engine == "horovod":
-        engines.load(engine).join("", device)
-    else:
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    device = joining.join(engine, wished)
     # Not sooner: while a rank waits for the others it has nothing to save, and should just end.
     return _work(settings, profile, device, StopRequest())
 
@@ -153,7 +165,8 @@ def _announce(result: Result, report: Path | None) -> None:
         kept = kept if result.checkpoint else "Nothing was saved. --checkpoint says where to save."
         print(f"Stopped by {result.stopped_by} at step {result.steps}. {kept}")
     else:
-        speed = f", {result.samples_per_second:,.0f} samples/s" * bool(result.steps_this_run)
+        speed = f", {result.samples_per_second:,.0f} samples/s on {result.hardware}"
+        speed = speed if result.steps_this_run else ""
         print(f"{_sample(result)}{result.workload} at step {result.steps}{speed}: {result.metric}")
     sys.stdout.flush()
     if result.unsaved:

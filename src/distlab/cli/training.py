@@ -16,6 +16,10 @@ Data = Annotated[str | None, typer.Option(metavar="PATH", help="Your own data: s
 Checkpoint = Annotated[
     str | None, typer.Option(metavar="TARGET", help="A folder, s3://... or gs://...")
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(help="auto, cpu or cuda. Default: auto, or cuda in a job that asked for GPUs."),
+]
 ResultFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the result as JSON.")]
 
 
@@ -25,6 +29,7 @@ def train(
         int | None, typer.Option(help="Default: one a GPU, or 2. A launcher decides by itself.")
     ] = None,
     engine: Annotated[str | None, typer.Option(help="torch (the default) or horovod.")] = None,
+    device: Device = None,
     epochs: Annotated[int | None, typer.Option(help="Stop after this many in all.")] = None,
     max_steps: Annotated[int | None, typer.Option(help="Stop after this many in all.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Of all ranks together.")] = None,
@@ -48,7 +53,10 @@ def train(
     settings = Settings(workload, *plan, size, data, column, time_to_target)
     from distlab.api import training
 
-    raise typer.Exit(training.train(settings, ranks, engine, profile, result))
+    code = training.train(
+        settings, ranks=ranks, engine=engine, device=device, profile=profile, report=result
+    )
+    raise typer.Exit(code)
 
 
 def evaluate(
@@ -58,6 +66,7 @@ def evaluate(
     ] = None,
     checkpoint: Checkpoint = None,
     data: Data = None,
+    device: Device = None,
     result: ResultFile = None,
     as_json: Json = False,
 ) -> None:
@@ -67,7 +76,7 @@ def evaluate(
         raise BadInput("Say which checkpoint: distlab evaluate FOLDER.")
     from distlab.api import training
 
-    training.evaluate(target, workload, data, result, as_json)
+    training.evaluate(target, workload, data=data, device=device, report=result, as_json=as_json)
 
 
 def suite(
@@ -76,6 +85,10 @@ def suite(
     ] = None,
     quick: Quick = False,
     ranks: Annotated[str, typer.Option(metavar="LIST", help="Each is a run of its own.")] = "1,2",
+    device: Annotated[
+        str, typer.Option(help="cpu or cuda. auto takes GPUs if the largest run can have them.")
+    ] = "auto",
+    size: Annotated[str | None, typer.Option(help="In place of the job's own --size.")] = None,
     slurm: Annotated[
         str | None, typer.Option(metavar="SITE", help="Submit to Slurm, with this site profile.")
     ] = None,
@@ -87,7 +100,9 @@ def suite(
     """Run the workloads from their job files, and compare them."""
     from distlab.api.suite import run_suite
 
-    report = run_suite(workloads or NAMES, ranks, quick, slurm, out)
+    report = run_suite(
+        workloads or NAMES, ranks, quick=quick, device=device, size=size, slurm=slurm, out=out
+    )
     print(json.dumps(report.as_json(), indent=1) if as_json else report)
     raise typer.Exit(0 if report.ok else 1)
 

@@ -71,7 +71,7 @@ class _Recording:
     def __init__(self, first_step: int, options: dict[str, Any]) -> None:
         self.steps, self._allocations = 0, _gpu_allocations()
         activities = [ProfilerActivity.CPU]
-        if torch.cuda.is_initialized() or context.device().type == "cuda":
+        if torch.cuda.is_initialized() or context.choose_device(context.wish())[0].type == "cuda":
             activities.append(ProfilerActivity.CUDA)
         # With any schedule, torch marks the steps. Shapes give the sizes of collectives.
         self._torch = torch.profiler.profile(

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from distlab.findings import BadInput
-from distlab.gpus import DOCTOR, Gpus
+from distlab.gpus import DOCTOR, NO_NCCL, Gpus
 from distlab.probes.link import Link
 
 # A forked rank shares torch's pages with the others. These are floors, with a little room, from
 # benchmarks/launch.py: a launch that is refused could not have started.
 RANK_BYTES = 20 << 20
 PAIR_BYTES = 64 << 10
-NO_NCCL = "This Horovod was built without NCCL"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from typing import Any
 
 import cloudpickle
 
+from distlab import context
 from distlab.findings import BadInput
 
 _sent_classes: ContextVar[list[type]] = ContextVar("sent_classes")
@@ -72,6 +73,10 @@ class _CallPickler(_Pickler):
         if isinstance(obj, io.IOBase) and not isinstance(obj, io.StringIO | io.BytesIO):
             # cloudpickle would quietly send a copy of the file's text.
             raise TypeError("an open file or stream belongs to one process")
+        torch = sys.modules.get("torch")
+        if torch and isinstance(obj, torch.device) and obj.type == "cuda":
+            # The caller's GPU means nothing on a rank, which has one of its own, or none.
+            return context.device, ()
         if isinstance(obj, types.CodeType):
             self.parcel.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
         reduced = super().reducer_override(obj)
@@ -176,6 +181,9 @@ def unpack_call(data: bytes) -> Parcel:
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     for kind in parcel.classes:  # so that plain pickle finds them, as all_gather_object needs
         _main_namespace().setdefault(kind.__name__, kind)
+    named = _main_namespace().get("device")
+    if isinstance(named, str) and named.startswith("cuda"):  # `device = "cuda"`, as many write it
+        _main_namespace()["device"] = context.device().type
     return parcel
 
 

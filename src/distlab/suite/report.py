@@ -44,11 +44,17 @@ class Report:
         return {it.status for it in self.runs} - {"skipped"} == {"passed"}
 
     def efficiency(self, run: Run) -> float | None:
-        """Throughput a rank, over that of the workload's run on the fewest ranks."""
+        """Throughput a rank, over that of the workload's run on the fewest ranks.
+
+        Only runs on the same hardware are compared.
+        """
+        if not run.result:
+            return None
         speeds = {
             it.ranks: it.result.samples_per_second / it.ranks
             for it in self.runs
             if it.name == run.name and it.result and it.result.steps_this_run
+            if it.result.hardware == run.result.hardware
         }
         comparable = run.ranks in speeds and len(speeds) > 1
         return speeds[run.ranks] / speeds[min(speeds)] if comparable else None
@@ -64,10 +70,11 @@ class Report:
 
     def _row(self, run: Run) -> list[str]:
         if not (it := run.result):
-            return [run.name, str(run.ranks), *[""] * 6, run.status]
+            return [run.name, str(run.ranks), *[""] * 7, run.status]
         return [
             run.name,
             str(run.ranks),
+            it.hardware,
             f"{it.samples_per_second:,.0f}",
             _shown(self.efficiency(run), "{:.0%}"),
             _shown(it.peak_memory_mb, "{:,.0f}"),
@@ -78,10 +85,10 @@ class Report:
         ]
 
     def __str__(self) -> str:
-        head = "workload|ranks|samples/s|scaling|peak MB|metric|baseline|to target|status"
+        head = "workload|ranks|device|samples/s|scaling|peak MB|metric|baseline|to target|status"
         rows = [head.split("|"), *map(self._row, self.runs)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        aligned = (zip(row, "<>>>><>><", widths, strict=True) for row in rows)
+        aligned = (zip(row, "<><>>><>><", widths, strict=True) for row in rows)
         table = ("  ".join(f"{cell:{side}{n}}" for cell, side, n in it).rstrip() for it in aligned)
         reasons = dict.fromkeys(f"{it.name} {it.status}: {it.why}" for it in self.runs if it.why)
         note = " Quick runs need not beat their baselines." * self.quick

@@ -31,8 +31,16 @@ def job_file(name: str) -> Path:
     return own if own.exists() else course_root() / f"workspace/jobs/{name}.yaml"
 
 
-def run(path: Path, ranks: int, quick: bool, site: Site | None, folder: Path) -> Run:
-    """Whatever goes wrong becomes the run's status."""
+def run(
+    path: Path,
+    ranks: int,
+    quick: bool,
+    site: Site | None,
+    folder: Path,
+    device: str = "auto",
+    size: str | None = None,
+) -> Run:
+    """Whatever goes wrong becomes the run's status. With "auto", the job file picks the device."""
     name = path.stem
     result, log = (folder / f"{name}-{ranks}.{it}" for it in ("json", "log"))
     try:
@@ -44,9 +52,13 @@ def run(path: Path, ranks: int, quick: bool, site: Site | None, folder: Path) ->
             return Run(name, ranks, "skipped", problem)
         # Without its checkpoints: a run that resumed would measure little, or nothing.
         extra = [*["--quick"] * quick, "--time-to-target", f"--result={result}"]
+        extra += [f"--size={size}"] if size else []
+        on_gpus = device == "cuda" or (device == "auto" and job.gpus_per_node > 0)
+        # Under Slurm, the rendered script demands the GPUs that it asks for.
+        extra += [] if site and on_gpus else [f"--device={'cuda' if on_gpus else 'cpu'}"]
         job = job.model_copy(update={"command": job.command + extra, "checkpoints": None})
         result.unlink(missing_ok=True)
-        problem = _through_slurm(job, ranks, site, log) if site else _here(job, ranks, log)
+        problem = _through_slurm(job, ranks, on_gpus, site, log) if site else _here(job, ranks, log)
         if result.exists() and not problem:
             return judge(name, ranks, read_result(json.loads(result.read_text())), quick)
     except BadInput as error:
@@ -56,7 +68,7 @@ def run(path: Path, ranks: int, quick: bool, site: Site | None, folder: Path) ->
 
 def _last_words(log: Path) -> str:
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-    telling = [it for it in lines if re.match("distlab: (?!There is no GPU)|Rank|Error", it)]
+    telling = [it for it in lines if re.match("distlab: |Rank|Error", it)]
     return f"{''.join((telling or lines)[-1:])[:300]} See {log}".lstrip()
 
 
@@ -91,14 +103,14 @@ def require_slurm() -> str:
     return "".join(re.findall(r"ClusterName\s*= (\S+)", _slurm("scontrol", "show", "config")))
 
 
-def _through_slurm(job: Job, ranks: int, site: Site, log: Path) -> str | None:
+def _through_slurm(job: Job, ranks: int, on_gpus: bool, site: Site, log: Path) -> str | None:
     """On as many of the job's nodes as share the ranks evenly."""
     nodes = max(it for it in range(1, min(ranks, job.nodes.max) + 1) if not ranks % it)
     each = ranks // nodes
     shape = {
         "nodes": Nodes(min=nodes, max=nodes),
         "ranks_per_node": each,
-        "gpus_per_node": each if job.gpus_per_node else 0,
+        "gpus_per_node": each if on_gpus else 0,
         "cpus_per_node": each * max(1, job.cpus // job.ranks),
     }
     script = rendering.render(job.model_copy(update=shape), site, "slurm")

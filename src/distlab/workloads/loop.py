@@ -20,10 +20,13 @@ from distlab.training.state import seed_all
 from distlab.training.world import World
 from distlab.workloads import scoring
 from distlab.workloads.settings import Result, Settings
+from distlab.workloads.stopwatch import Stopwatch
 from distlab.workloads.workload import Workload, load
 
 CHECKPOINT_EVERY = 100
 LOG_EVERY = 10
+#: These load kernels, choose algorithms and allocate memory, so the throughput leaves them out.
+WARM_UP_STEPS = 3
 #: How often in a run --time-to-target scores the model. The clock stops meanwhile.
 CHECKS = 10
 REPORT_SECONDS = 5.0
@@ -136,13 +139,16 @@ def train(
             say(f"Resumed at step {step} from {checkpoints.latest}")
 
     first, samples, stopped, unsaved, reached = step, 0, 0, None, None
-    began = reported = time.perf_counter()
+    stopwatch, reported = Stopwatch(device), time.perf_counter()
+    cold_samples, cold_seconds = 0, 0.0
     with profile as profiler:
         while step < last and not stopped:
             samples += len(sampler.batch())
             loss, step = trainer.step(), step + 1
             stopped = stop.agreed() if step < last else 0
             ending = stopped or step == last
+            if step - first <= WARM_UP_STEPS and not ending:
+                cold_samples, cold_seconds = samples, stopwatch.seconds()
             if world.rank == 0 and (ending or step % LOG_EVERY == 0):
                 log(step, total_steps=last, loss=loss)
             if ending or step == first + 1 or time.perf_counter() - reported > REPORT_SECONDS:
@@ -154,11 +160,10 @@ def train(
             if profiler:
                 profiler.step()
             if settings.time_to_target and not (reached or ending or step % -(-last // CHECKS)):
-                paused = time.perf_counter()
-                if scoring.measure(workload, trainer.model, world).beats_baseline:
-                    reached = paused - began
-                began += time.perf_counter() - paused
-    seconds = time.perf_counter() - began
+                with stopwatch.paused() as so_far:
+                    if scoring.measure(workload, trainer.model, world).beats_baseline:
+                        reached = so_far
+    seconds = stopwatch.seconds()
 
     metric = scoring.metric(workload, {}, {})
     if not stopped:
@@ -170,7 +175,7 @@ def train(
         world.size,
         step,
         step - first,
-        samples / seconds,
+        (samples - cold_samples) / (seconds - cold_seconds),
         metric,
         scoring.weights_sha256(trainer.model),
         checkpoints.latest if checkpoints else None,
@@ -180,6 +185,7 @@ def train(
         reached,
         max(world.gather(_peak_bytes(device))) / 1e6,
         workload.sample(trainer.model) if world.rank == 0 and not stopped else None,
+        **scoring.hardware(device, world),
     )
 
 

@@ -8,13 +8,14 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from distlab import context
 from distlab.findings import BadInput
 from distlab.training.saved import newest
 from distlab.training.store import Store, step_of
 from distlab.training.world import World
 from distlab.workloads.settings import Metric, Result, Settings
 from distlab.workloads.workload import Workload, load
+
+CPU = torch.device("cpu")
 
 
 def on_device(batch: tuple[Any, ...], model: nn.Module) -> tuple[Any, ...]:
@@ -62,7 +63,19 @@ def weights_sha256(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def evaluate(target: str, expected: str | None = None, data: str | None = None) -> Result:
+def hardware(device: torch.device, world: World) -> dict[str, Any]:
+    """Return the fields of a result that say what it ran on. Every rank must ask together."""
+    if device.type != "cuda":
+        return {"device": device.type}
+    card = torch.cuda.get_device_properties(device)
+    names, uuids = zip(*world.gather((card.name, str(card.uuid))), strict=True)
+    gpu = " and ".join(sorted(set(names)))
+    return {"device": "cuda", "gpu": gpu, "gpu_shared": len(set(uuids)) < len(uuids)}
+
+
+def evaluate(
+    target: str, expected: str | None = None, data: str | None = None, device: torch.device = CPU
+) -> Result:
     """Score the newest checkpoint in `target`, or the one that it names. Nothing is written."""
     folder, slash, name = target.rstrip("/").rpartition("/")
     one = step_of(name) is not None
@@ -83,10 +96,9 @@ def evaluate(target: str, expected: str | None = None, data: str | None = None) 
         raise BadInput(
             f"{saved.path} was trained on other data, so nothing is known to be held out."
         )
-    model = workload.model().to(context.device())
+    model = workload.model().to(device)
     saved.load({"model": model})
     scored = measure(workload, model, World())
     digest, sample = weights_sha256(model), workload.sample(model)
-    return Result(
-        config["workload"], 1, saved.step, 0, 0.0, scored, digest, saved.path, sample=sample
-    )
+    about = {"sample": sample, **hardware(device, World())}
+    return Result(config["workload"], 1, saved.step, 0, 0.0, scored, digest, saved.path, **about)

@@ -33,6 +33,16 @@ def lacking(workload: str) -> str | None:
     return None
 
 
+def require_size(size: str) -> None:
+    if size not in SIZES:
+        raise BadInput(f"--size must be one of {', '.join(SIZES)}, not {size!r}.")
+
+
+def require_device_name(device: str) -> None:
+    if device not in ("auto", "cpu", "cuda"):
+        raise BadInput(f"--device must be auto, cpu or cuda, not {device!r}.")
+
+
 @dataclass(frozen=True)
 class Settings:
     """None stands for the workload's own choice. `batch_size` is global."""
@@ -65,8 +75,7 @@ class Settings:
             raise BadInput(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         if self.checkpoint_every and self.checkpoint is None:
             raise BadInput("--checkpoint-every needs --checkpoint, to say where.")
-        if self.size not in SIZES:
-            raise BadInput(f"--size must be one of {', '.join(SIZES)}, not {self.size!r}.")
+        require_size(self.size)
         if self.data == "":
             raise BadInput("--data is empty.")
         if self.column is not None and not (self.workload == "forecast" and self.data):
@@ -109,6 +118,7 @@ class Result:
     ranks: int
     steps: int
     steps_this_run: int
+    #: Without the first few steps, which warm up.
     samples_per_second: float
     metric: Metric
     weights_sha256: str
@@ -125,6 +135,18 @@ class Result:
     peak_memory_mb: float | None = None
     #: What a model that writes text has written.
     sample: str | None = None
+    #: "cpu" or "cuda". None in a result from before this was recorded.
+    device: str | None = None
+    #: The GPUs' model, and whether some ranks were on the same one.
+    gpu: str | None = None
+    gpu_shared: bool = False
+
+    @property
+    def hardware(self) -> str:
+        """Name what it ran on. Speeds can be compared only where this is equal."""
+        if self.gpu:
+            return f"{self.gpu} (shared)" if self.gpu_shared else self.gpu
+        return "CPU" if self.device else "an unrecorded device"
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
