@@ -69,10 +69,10 @@ def rendered_examples():
     return found
 
 
-def solution_namespace(notebook, *functions):
+def solution_namespace(notebook, *functions, **given):
     """Some of the functions that a solution defines."""
     cells = nbformat.read(ROOT / f"solutions/{notebook}.ipynb", 4).cells
-    source, namespace = "\n".join(it.source for it in cells if it.cell_type == "code"), {}
+    source, namespace = "\n".join(it.source for it in cells if it.cell_type == "code") + "\n", given
     for name in functions:
         exec(re.search(rf"(?m)^def {name}\(.*\n(?: .*\n)+", source)[0], namespace)
     return namespace

@@ -60,11 +60,15 @@ def cut(costs, stages):
     ),
     "forward_pass": Answers(
         FORWARD,
-        FORWARD.replace("dist.recv(inputs, src=rank - 1)", "dist.irecv(inputs, rank - 1).wait()"),
+        FORWARD.replace(
+            "dist.recv(inputs, src=rank - 1)",
+            "dist.batch_isend_irecv([dist.P2POp(dist.irecv, inputs, rank - 1)])[0].wait()",
+        ).replace("isend(outputs.detach(), dst=", "P2POp(dist.isend, outputs.detach(), "),
         {
             "no-graph": ("inputs.requires_grad_()", "pass"),
             "blocking-send": ("sends.append(dist.isend", "(dist.send"),
             "wrong-values": ("return inputs, outputs", "return outputs, inputs"),
+            "receives-alone": ("dist.isend(", "dist.P2POp(dist.isend, ", "dst=", ""),
             "unpaired": ("rank < dist.get_world_size() - 1", "False"),
         },
     ),

@@ -15,7 +15,7 @@ _passed_here: dict[str, bool] = {}
 
 
 class CheckFailed(Explained, AssertionError):
-    """Raised only when DISTLAB_STRICT is set, so that a solution that fails also fails its test."""
+    """Raised only when DISTLAB_STRICT is set, so that a flawed solution fails its test."""
 
 
 def strict() -> bool:
@@ -32,7 +32,7 @@ def check(check_id: str, answer: Any) -> Verdict:
     if verdict.status != "not attempted" and not in_solutions:
         note = progress.record(folder, check_id, verdict.mistake, verdict.score, verdict.hint)
     notice(f"{verdict}\n  {note}".rstrip(), verdict.status)
-    if strict() and not verdict:
+    if strict() and (not verdict or verdict.notes):
         raise CheckFailed(str(verdict))
     return verdict
 

@@ -336,6 +336,7 @@ EXERCISES = {
                 "A rank that has had the signal must make the same call as one that has not.",
             )
         },
+        on_nccl=True,
     ),
     "backward_global_batch": Exercise(
         observe_backward_global_batch,

@@ -323,12 +323,13 @@ EXERCISES = {
             STUCK: Mistake(
                 "everyone-waits",
                 "The ranks waited for each other for ever.",
-                "If all ranks begin with `send`, or all with `recv`, nobody moves: begin with "
-                "`isend`. If you did, keep its handle and call `.wait()` after you receive, or "
-                "the send is dropped.",
+                "If all ranks begin with `send`, or all with `recv`, nobody moves: start the two "
+                "together. If you did, keep the handles and call `.wait()` on each, or the send is "
+                "dropped.",
             ),
             "not part of|[Ii]nvalid rank|out of range|SIGSEGV": _WRONG_NEIGHBOUR,
         },
+        on_nccl=True,
     ),
     "broadcast": Exercise(
         observe_broadcast,
@@ -348,6 +349,7 @@ EXERCISES = {
                 "It has the tensor already. Skip it in your loop.",
             ),
         },
+        on_nccl=True,
     ),
     "global_mean": Exercise(
         observe_global_mean,
@@ -362,6 +364,7 @@ EXERCISES = {
                 "all. Boil yours down first. A rank with no values must make the call too.",
             )
         },
+        on_nccl=True,
     ),
     "ring_reduce_scatter": Exercise(
         observe_reduce_scatter,
@@ -369,6 +372,7 @@ EXERCISES = {
         ranks=(3, 4, 2),
         cases=(12, 24, 13),
         symptoms=_RING_SYMPTOMS,
+        on_nccl=True,
     ),
     "ring_all_reduce": Exercise(
         observe_in_place,
@@ -376,6 +380,7 @@ EXERCISES = {
         ranks=(1, 2, 3, 5),
         cases=((60,), (7,), (2,), (4, 3, 5)),
         symptoms=_RING_SYMPTOMS,
+        on_nccl=True,
     ),
     "ring_seconds": Exercise(observe_ring_seconds, judge_ring_seconds, cases=(4, 7, 64, 1)),
 }

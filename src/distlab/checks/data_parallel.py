@@ -374,6 +374,7 @@ EXERCISES = {
                 "Give it the gradient's shape before you copy it back.",
             ),
         },
+        on_nccl=True,
     ),
     "evaluate": Exercise(
         observe_evaluate,
@@ -381,5 +382,6 @@ EXERCISES = {
         ranks=(2, 3),
         cases=(23, 11, 7, 2),
         symptoms={f"{STUCK}|different collectives": _NOT_EVERY_RANK},
+        on_nccl=True,
     ),
 }

@@ -310,21 +310,22 @@ def judge_augmentation_seed(ranks: list[Seen]) -> None:
 
 
 EXERCISES = {
-    "mean_loss": Exercise(observe_mean_loss, judge_mean_loss, ranks=(2, 3)),
+    "mean_loss": Exercise(observe_mean_loss, judge_mean_loss, ranks=(2, 3), on_nccl=True),
     "train_uneven": Exercise(
         observe_train_uneven, judge_train_uneven, ranks=(2, 3), cases=((2, 4, 3), (3, 1, 1))
     ),
-    "swap": Exercise(observe_swap, judge_swap, ranks=(2, 4), cases=(5, 300_000)),
+    "swap": Exercise(observe_swap, judge_swap, ranks=(2, 4), cases=(5, 300_000), on_nccl=True),
     "wrap": Exercise(observe_wrap, judge_wrap, ranks=(2,)),
     "epochs": Exercise(observe_epochs, judge_epochs, ranks=(2, 3)),
     "adjust_rate": Exercise(
-        observe_adjust_rate, judge_adjust_rate, ranks=(2, 3), cases=(-0.5, 0.5)
+        observe_adjust_rate, judge_adjust_rate, ranks=(2, 3), cases=(-0.5, 0.5), on_nccl=True
     ),
     "weighted_backward": Exercise(
         observe_weighted_backward,
         judge_weighted_backward,
         ranks=(2, 3),
         cases=((9, 2, 4), (1, 5, 5)),
+        on_nccl=True,
     ),
     "average_and_clip": Exercise(
         observe_average_and_clip, judge_average_and_clip, ranks=(2, 3), cases=(1.0, 100.0)

@@ -34,15 +34,17 @@ class Exercise:
 
     `symptoms` names the mistakes that end in a crash or a hang, by a pattern in the failure's text.
     `require` raises BadInput if this machine lacks a program that the check needs.
+    `judge` may return a note on a right answer. With `on_nccl`, `nccl` watches the answer for more.
     """
 
     observe: Callable[[Any, Any], Seen]
-    judge: Callable[[list[Seen]], None]
+    judge: Callable[[list[Seen]], str | None]
     ranks: tuple[int, ...] = (1,)
     cases: tuple[Any, ...] = (None,)
     symptoms: Mapping[str, Mistake] = field(default_factory=dict)
     engine: str = "torch"
     require: Callable[[], None] = lambda: None
+    on_nccl: bool = False
 
 
 @dataclass(frozen=True)

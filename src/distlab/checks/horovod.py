@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from distlab import context
 from distlab.checks import models
@@ -130,6 +131,30 @@ def judge_distribute(ranks: list[Seen]) -> None:
         )
 
 
+class _Pickling(TorchFunctionMode):
+    """Notes whether an answer pickles tensors, and whether it has moved any to the CPU by then."""
+
+    moved = pickled = False
+
+    def __enter__(self) -> "_Pickling":
+        original = self._reduce = torch.TypedStorage.__reduce__
+
+        def reduce(storage: Any) -> Any:
+            self.pickled = True
+            return original(storage)
+
+        torch.TypedStorage.__reduce__ = reduce  # type: ignore[method-assign, assignment]
+        return super().__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        torch.TypedStorage.__reduce__ = self._reduce  # type: ignore[method-assign]
+        super().__exit__(*details)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.moved |= not self.pickled and func in (torch.Tensor.cpu, torch.Tensor.to)
+        return func(*args, **(kwargs or {}))
+
+
 def observe_share_state(answer: Any, resumed: bool) -> Seen:
     model, batches = models.small_model(), [models.batch(8) for _ in range(3)]
     optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
@@ -138,17 +163,19 @@ def observe_share_state(answer: Any, resumed: bool) -> Seen:
     twin, reference = copy.deepcopy((model, optimizer))
     if context.rank():
         optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
-    answer(optimizer)
+    with _Pickling() as pickling:
+        answer(optimizer)
     steps = [int(state["step"]) for state in optimizer.state.values()]
     return Seen(
         resumed=resumed,
+        pickles_in_place=pickling.pickled and not pickling.moved,
         steps=max(steps, default=0),
         got=_descend(model, optimizer, batches),
         right=_descend(twin, reference, batches),
     )
 
 
-def judge_share_state(ranks: list[Seen]) -> None:
+def judge_share_state(ranks: list[Seen]) -> str | None:
     if not ranks[0].resumed and any(seen.steps for seen in ranks):
         raise _HIDDEN_STEP
     if not close(ranks[0].got, ranks[0].right):
@@ -161,6 +188,12 @@ def judge_share_state(ranks: list[Seen]) -> None:
             "After a resume, only rank 0 has Adam's averages.",
             "broadcast_object returns the object. Load what it returns into the optimizer.",
         )
+    if ranks[0].pickles_in_place:
+        return (
+            "A pickled tensor remembers its device. On GPUs, every rank would unpickle this state "
+            "onto rank 0's GPU, and could fill it. Move the tensors to the CPU first."
+        )
+    return None
 
 
 def observe_clipped_step(answer: Any, limit: float) -> Seen:

@@ -229,6 +229,6 @@ EXERCISES = {
         observe_lamb_update, judge_lamb_update, cases=("plain", "zero weights", "zero gradients")
     ),
     "signal_and_noise": Exercise(
-        observe_signal_and_noise, judge_signal_and_noise, ranks=(3, 2), cases=(32, 5)
+        observe_signal_and_noise, judge_signal_and_noise, ranks=(3, 2), cases=(32, 5), on_nccl=True
     ),
 }

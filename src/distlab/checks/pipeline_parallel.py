@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from distlab.checks import models, turns
+from distlab.checks import models, nccl, turns
 from distlab.checks.exercise import STUCK, Exercise, Mistake, Seen, brief, close, wrong_type
 
 WIDTH = 6
@@ -54,18 +54,39 @@ def _stages(rows: int) -> tuple[list[nn.Module], list[torch.Tensor]]:
     return stages, between
 
 
-def _finish(sends: list[Any], expected: bool) -> bool:
-    """Whether the handle was kept. If it was not, the neighbour may wait in vain."""
-    for it in sends:
-        if isinstance(it, dist.Work):
-            it.wait()
-    return [isinstance(it, dist.Work) for it in sends] == [True] * expected
+def _finish(sends: list[Any], expected: bool, conduct: nccl.Conduct) -> Seen:
+    """Complete what the answer left in `sends`: sends to start, or handles of started ones."""
+    waiting = [it for it in sends if isinstance(it, dist.P2POp)]
+    started = [it for it in sends if isinstance(it, dist.Work)]
+    for handle in [*started, *(dist.batch_isend_irecv(waiting) if waiting else ())]:
+        handle.wait()
+    kept = len(waiting) + len(started) == len(sends) == expected
+    return Seen(kept=kept, waits=bool(waiting), conduct=conduct)
+
+
+def _judge_sends(ranks: list[Seen]) -> str | None:
+    for rank, it in enumerate(ranks):
+        if not it.kept:
+            said = f"On rank {rank}, `sends` should get one entry for each send."
+            hint = "Append the send, and don't wait for it. A send that blocks would deadlock 1F1B."
+            raise Mistake("blocking-send", said, hint)
+    if not any(it.waits for it in ranks):
+        return (
+            "On GPUs this can deadlock under 1F1B. NCCL runs a rank's calls in order, so your "
+            "`isend` holds up the next receive, while the neighbour's does the same. Start the two "
+            "together, with `dist.batch_isend_irecv`."
+        )
+    if any(it.conduct.unbatched for it in ranks):
+        said = "You leave sends waiting, and receive without starting them."
+        hint = "The neighbour may need one before it can answer. Receive through `communicate`."
+        raise Mistake("receives-alone", said, hint)
+    return nccl.CPU_TENSOR if any(it.conduct.used_cpu_tensor for it in ranks) else None
 
 
 def observe_forward_pass(answer: Any, rows: int) -> Seen:
     rank, (stages, between), sends = dist.get_rank(), _stages(rows), list[Any]()
-    got = answer(stages[rank], between[0], WIDTH, sends)
-    kept = _finish(sends, rank < len(stages) - 1)
+    got = nccl.watched(answer, conduct := nccl.Conduct())(stages[rank], between[0], WIDTH, sends)
+    sent = _finish(sends, rank < len(stages) - 1, conduct)
     if (
         not isinstance(got, tuple | list)
         or [isinstance(it, torch.Tensor) for it in got] != [True] * 2
@@ -75,10 +96,10 @@ def observe_forward_pass(answer: Any, rows: int) -> Seen:
     if linked and rank:
         got[1].sum().backward()
         linked = got[0].is_leaf and got[0].grad is not None
-    return Seen(returned=True, right=close(got, between[rank : rank + 2]), linked=linked, kept=kept)
+    return Seen(returned=True, right=close(got, between[rank : rank + 2]), linked=linked, sent=sent)
 
 
-def judge_forward_pass(seen: list[Seen]) -> None:
+def judge_forward_pass(seen: list[Seen]) -> str | None:
     for rank, it in enumerate(seen):
         if it.returned is not True:
             raise wrong_type(it.returned, "forward_pass", "two tensors: the inputs and the outputs")
@@ -91,8 +112,7 @@ def judge_forward_pass(seen: list[Seen]) -> None:
             hint = "Call requires_grad_() on what you receive, and return the outputs undetached."
             said = f"On rank {rank}, backward could not get from the outputs to the inputs."
             raise Mistake("no-graph", said, hint)
-        if not it.kept:
-            raise _handle_lost(rank)
+    return _judge_sends([it.sent for it in seen])
 
 
 def observe_backward_pass(answer: Any, rows: int) -> Seen:
@@ -102,11 +122,14 @@ def observe_backward_pass(answer: Any, rows: int) -> Seen:
     stages[rank].zero_grad()
     inputs = between[rank].detach().requires_grad_(rank > 0)
     outputs = stages[rank](inputs)
-    answer(inputs, outputs.square().mean() if rank == len(stages) - 1 else outputs, sends)
-    return Seen(kept=_finish(sends, rank > 0), got=models.gradients(stages[rank]), right=right)
+    outputs = outputs.square().mean() if rank == len(stages) - 1 else outputs
+    nccl.watched(answer, conduct := nccl.Conduct())(inputs, outputs, sends)
+    return Seen(
+        sent=_finish(sends, rank > 0, conduct), got=models.gradients(stages[rank]), right=right
+    )
 
 
-def judge_backward_pass(seen: list[Seen]) -> None:
+def judge_backward_pass(seen: list[Seen]) -> str | None:
     for rank, it in reversed(list(enumerate(seen))):
         if it.got[0] is None:
             said = f"Rank {rank}'s parameters have no gradients."
@@ -117,15 +140,7 @@ def judge_backward_pass(seen: list[Seen]) -> None:
             )
             said = f"Rank {rank}'s gradients are not those of one process."
             raise Mistake("wrong-gradients", said, hint)
-        if not it.kept:
-            raise _handle_lost(rank)
-
-
-def _handle_lost(rank: int) -> Mistake:
-    hint = "Use dist.isend and append its handle. A send that blocks would deadlock 1F1B."
-    return Mistake(
-        "blocking-send", f"On rank {rank}, `sends` should get one handle for each send.", hint
-    )
+    return _judge_sends([it.sent for it in seen])
 
 
 def observe_order(answer: Any, case: tuple[int, int]) -> Seen:
@@ -181,7 +196,7 @@ _NEIGHBOURS = {
     STUCK: Mistake(
         "unpaired",
         "A rank waits for a message that never comes.",
-        "Outputs go to rank + 1, and gradients to rank - 1. Keep each isend's handle in `sends`.",
+        "Outputs go to rank + 1, and gradients to rank - 1. Append each send to `sends`.",
     ),
 }
 _PLANS = ((4, 8), (3, 7), (4, 2), (1, 3), (2, 1), (5, 12))

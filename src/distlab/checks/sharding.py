@@ -230,8 +230,10 @@ _PADDING = {
 EXERCISES = {
     "rank_bytes": Exercise(observe_rank_bytes, judge_rank_bytes, cases=(0, 1, 2, 3)),
     "my_shard": Exercise(observe_my_shard, judge_my_shard, (4,), SHAPES),
-    "gather": Exercise(observe_gather, judge_gather, (4,), SHAPES, ALONE | _PADDING),
-    "scatter_mean": Exercise(observe_scatter_mean, judge_scatter_mean, (4,), SHAPES, ALONE),
+    "gather": Exercise(observe_gather, judge_gather, (4,), SHAPES, ALONE | _PADDING, on_nccl=True),
+    "scatter_mean": Exercise(
+        observe_scatter_mean, judge_scatter_mean, (4,), SHAPES, ALONE, on_nccl=True
+    ),
     "zero1_step": Exercise(observe_zero1_step, judge_zero1_step, (2, 4), symptoms=ALONE),
     "shard_model": Exercise(observe_shard_model, judge_shard_model, (3,)),
 }

@@ -135,5 +135,6 @@ EXERCISES = {
                 "A collective finishes only when every rank has called it.",
             ),
         },
+        on_nccl=True,
     ),
 }

@@ -31,6 +31,8 @@ class Verdict:
     message: str = ""
     hint: str = ""
     score: float = 0.0
+    #: On an answer that passed: what it would do wrong on GPUs.
+    notes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -40,6 +42,7 @@ class Verdict:
         *most, last = map(str, sorted(self.ranks) or (1,))
         where = f", on {', '.join(most)}{' and ' * bool(most)}{last} ranks" if last != "1" else ""
         lines = [*self.message.splitlines(), *self.hint.splitlines()]
+        lines += [f"Note: {note}" for note in self.notes]
         return "\n".join([f"{mark} {self.check_id}{where}", *(f"  {line}" for line in lines)])
 
     def _ipython_display_(self) -> None:
@@ -63,6 +66,7 @@ def find(check_id: str) -> "Exercise | Contest":
 
 
 def assess(check_id: str, answer: Any, observer: Observer) -> Verdict:
+    from distlab.checks import nccl
     from distlab.checks.exercise import Contest, Mistake
 
     require_known(check_id)
@@ -73,7 +77,7 @@ def assess(check_id: str, answer: Any, observer: Observer) -> Verdict:
             "no ()."
         )
     exercise = find(check_id)
-    ranks = exercise.ranks[0]
+    ranks, notes = exercise.ranks[0], list[str | None]()
     try:
         if isinstance(exercise, Contest):
             score = exercise.play(answer, observer)
@@ -86,22 +90,28 @@ def assess(check_id: str, answer: Any, observer: Observer) -> Verdict:
             arguments = check_id, answer, secrets.randbits(31)
             seen, _ = launcher.run(_observe, arguments, options, observer)
             for case in zip(*seen, strict=True):
-                exercise.judge(list(case))
+                observed, conducts = zip(*case, strict=True)
+                notes += [exercise.judge(list(observed)), *nccl.notes(conducts)]
     except Mistake as mistake:
         return Verdict(check_id, "failed", (ranks,), mistake.name, mistake.seen, mistake.hint)
     except RunFailed as failure:
         symptoms = None if isinstance(exercise, Contest) else exercise.symptoms
         return _from_failure(check_id, symptoms, ranks, failure)
-    return Verdict(check_id, "passed", exercise.ranks)
+    said = tuple(dict.fromkeys(filter(None, notes)))
+    return Verdict(check_id, "passed", exercise.ranks, notes=said)
 
 
 def _observe(check_id: str, answer: Any, seed: int) -> list[Any]:
     import torch
 
+    from distlab.checks import nccl
+
     exercise, seen = cast("Exercise", find(check_id)), []
     for index, case in enumerate(exercise.cases):
         torch.manual_seed(seed + index)
-        seen.append(exercise.observe(answer, case))
+        conduct = nccl.Conduct()
+        tried = nccl.watched(answer, conduct) if exercise.on_nccl else answer
+        seen.append((exercise.observe(tried, case), conduct))
     return seen
 
 

@@ -163,7 +163,12 @@ _ALONE = Mistake("skips-collective", "Some ranks wait for ever.", "Every rank mu
 EXERCISES = {
     "fixed_share": Exercise(observe_fixed_share, judge_fixed_share, cases=(8, 2)),
     "token_loss": Exercise(
-        observe_token_loss, judge_token_loss, (3,), (False, True), symptoms={STUCK: _ALONE}
+        observe_token_loss,
+        judge_token_loss,
+        (3,),
+        (False, True),
+        symptoms={STUCK: _ALONE},
+        on_nccl=True,
     ),
     "length_batches": Exercise(observe_length_batches, judge_length_batches, cases=(8, 5)),
     "split_by_time": Exercise(observe_split_by_time, judge_split_by_time, cases=(None, None)),
