@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from support import Kernel
 
+collect_ignore = ["gpu"]  # tools/test_gpu.py runs those
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

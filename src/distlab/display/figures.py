@@ -56,9 +56,9 @@ def collected() -> Iterator[list[tuple[Figure, str]]]:
 
 
 def show(drawn: Figure, description: str) -> None:
-    from IPython.display import display
-
     if _collecting:
         return _collecting[-1].append((drawn, description))
+    from IPython.display import display
+
     data, metadata = bundle(drawn, description)
     display(data, metadata=metadata, raw=True)
