@@ -17,8 +17,8 @@ from distlab.checks import texts
 from distlab.checks.batch_jobs import submitted
 from distlab.findings import BadInput
 from distlab.jobs import loading, practice, rendering, spec
-from hosts import CONTAINER, DEBIAN, host
-from site_slurm import ALL_REDUCE, site_slurm
+from hosts import CONTAINER, DEBIAN, host, wire
+from site_slurm import ALL_REDUCE, ETHERNET, site_slurm
 from support import DISTLAB, Kernel, alive, need_slurm, solution_namespace, wait_for
 
 PROBE = """
@@ -168,7 +168,7 @@ def test_a_rendered_job_that_asks_for_gpus_runs_on_the_practice_clusters_cpu():
 
 
 def two_nodes(source):
-    """A script that adds the ranks' numbers, its arguments, and what it must find on each node."""
+    """A script that adds the ranks' numbers, its arguments, and each node's sums."""
     if source == "lab":
         script = texts.unindented(solution_namespace("10_slurm", "two_nodes")["two_nodes"]())
         return script, ALL_REDUCE, ["sum 10"] * 2
@@ -208,7 +208,8 @@ def test_the_practice_nodes_meet_where_the_host_name_is_127_0_1_1(source, tmp_pa
         distlab slurm down > /dev/null; rm -r "${{SLURM_CONF%/client.conf}}"
     """
     path = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
-    with host("laptop", DEBIAN, tmp_path) as laptop:
+    with host("laptop", DEBIAN, tmp_path) as laptop, host("router", DEBIAN, tmp_path) as router:
+        wire(laptop, router, "eth0", ETHERNET)
         said = shell(commands, tmp_path, laptop.enter, PATH=path)
     assert said.splitlines() == [f"{it} on laptop" for it in sums * 2], said
 
@@ -217,7 +218,7 @@ def test_the_practice_nodes_meet_where_the_host_name_is_127_0_1_1(source, tmp_pa
 @pytest.mark.parametrize("target", ["job file", "kubernetes"])
 def test_a_rehearsals_nodes_meet_where_the_host_name_is_127_0_1_1(target, tmp_path):
     job = {"name": "a", "image": "b", "nodes": 2, "env": {"GLOO_SOCKET_IFNAME": "ib0"}}
-    command = [it.replace("'sums'", f"'{tmp_path}/sums'") for it in ALL_REDUCE]
+    command = ["python", "-c", ALL_REDUCE[-1].replace("'sums'", f"'{tmp_path}/sums'")]
     (path := tmp_path / "job.yaml").write_text(json.dumps(job | {"command": command}))
     if target == "kubernetes":
         path.write_text(rendering.render(loading.load_job(path), spec.Site(), target))
