@@ -174,7 +174,10 @@ def test_shuffled_nccl_calls_stall_exactly_when_blocking_ones_would(program, ran
     for own in calls:
         random.shuffle(own)
         own[:] = [it._replace(time=number + 1) for number, it in enumerate(own)]
-    stalled = bool(stalls.left_on_gpu(ledger_of(*calls), None))
+    stalled = bool(left := stalls.left_on_gpu(ledger := ledger_of(*calls), None))
+    ledger.forget_finished()
+    assert stalls.left_on_gpu(ledger, None) == left
+    assert stalled or all(len(it) <= 1 for it in ledger.gpu_queues.values())
     blocking = [[it._replace(on_gpu=False) for it in own] for own in calls]
     assert stalled == (play(blocking, random) != "finished")
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from distlab.diagnosis import streams
 from distlab.diagnosis.records import Group, Issued, Waited
-from distlab.diagnosis.streams import Queued
 
 #: Calls that should be one and the same operation, by rank.
 Row = dict[int, Issued]
@@ -48,7 +48,7 @@ class Ledger:
         self.progress: dict[int, float] = {}
         self.dropped: deque[float] = deque(maxlen=1000)
         #: Each rank's latest NCCL calls, which may pair off and still be waiting on the GPU.
-        self.gpu_queues: dict[int, deque[Queued]] = defaultdict(
+        self.gpu_queues: dict[int, deque[streams.Queued]] = defaultdict(
             lambda: deque(maxlen=_KEPT_GPU_CALLS)
         )
         self._set_up: dict[Group, set[int]] = defaultdict(set)
@@ -86,7 +86,7 @@ class Ledger:
         row[rank] = call
         if call.on_gpu:
             held = call.time if call.holds else math.inf
-            self.gpu_queues[rank].append(Queued(call, row, members, held))
+            self.gpu_queues[rank].append(streams.Queued(call, row, members, held))
             if not call.pairwise:
                 self._set_up[call.group].add(rank)
         if len(row) >= len(set(members)):
@@ -103,6 +103,13 @@ class Ledger:
                 break
             if entry.call.time in record.calls:
                 entry.held = min(entry.held, record.time)
+
+    def forget_finished(self) -> None:
+        """Drop the NCCL calls that are sure to end, so that a long wait is cheap to look at."""
+        for rank, left in streams.unfinished(self.gpu_queues).items():
+            queue, last, open_ = self.gpu_queues[rank], self.last_on_main.get(rank), map(id, left)
+            keep = {*open_, *(id(it) for it in queue if last and start_together(it.call, last))}
+            self.gpu_queues[rank] = deque((it for it in queue if id(it) in keep), _KEPT_GPU_CALLS)
 
     def pending(self, rank: int) -> list[Pending]:
         """This rank's unanswered calls, oldest first. Any that we are unsure of are left out."""

@@ -5,7 +5,7 @@ only ranks that have finished or are stuck themselves. A rank that does anything
 Under NCCL a rank spins, and its wait is in a later call that needs the GPU.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,17 +40,22 @@ class _Gpus:
         self._ledger, self._glimpses = ledger, glimpses
 
     @cached_property
+    def _queues(self) -> Mapping[int, Iterable[streams.Queued]]:
+        self._ledger.forget_finished()
+        return self._ledger.gpu_queues
+
+    @cached_property
     def at_best(self) -> dict[int, streams.Stall]:
         stopped = {
             rank: it.stopped
             for rank, it in self._glimpses.items()
             if it.stopped is not None and it.asleep >= SETTLE_SECONDS
         }
-        return streams.stalls(self._ledger.gpu_queues, stopped)
+        return streams.stalls(self._queues, stopped)
 
     @cached_property
     def at_worst(self) -> dict[int, streams.Stall]:
-        return streams.stalls(self._ledger.gpu_queues, None)
+        return streams.stalls(self._queues, None)
 
 
 def waits(

@@ -41,7 +41,16 @@ def stalls(
     NCCL may buffer what a rank only sends, so such a call is taken to end alone unless that rank's
     stream was seen `stopped` at the wait for it. With None, nothing is buffered.
     """
-    left = {rank: list(queue) for rank, queue in queues.items()}
+    return _run({rank: list(queue) for rank, queue in queues.items()}, stopped)
+
+
+def unfinished(queues: Mapping[int, Iterable[Queued]]) -> dict[int, list[Queued]]:
+    """Return each GPU's calls without those that are sure to end, whatever comes later."""
+    _run(left := {rank: list(queue) for rank, queue in queues.items()}, None)
+    return left
+
+
+def _run(left: dict[int, list[Queued]], stopped: Mapping[int, float] | None) -> dict[int, Stall]:
     unstarted = {(rank, it.call.time) for rank in left for it in left[rank]}
     needs = {
         (rank, it.call.time): needed
