@@ -50,6 +50,7 @@ test: lint
 test-course: setup
 	$(PRIVATE) $(BIN)/python tools/notebooks.py test
 	$(PRIVATE) $(BIN)/pytest $(COURSE_TESTS)
+	$(PRIVATE) $(BIN)/python tools/test_gpu.py --pretend --seconds 1200 --report .venv/pretend-gpu.md
 
 test-package: setup
 	$(PRIVATE) $(BIN)/pytest $(addprefix --ignore=,$(COURSE_TESTS))

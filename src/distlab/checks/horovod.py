@@ -143,7 +143,7 @@ class _Pickling(TorchFunctionMode):
             self.pickled = True
             return original(storage)
 
-        torch.TypedStorage.__reduce__ = reduce  # type: ignore[method-assign, assignment]
+        torch.TypedStorage.__reduce__ = reduce  # type: ignore[method-assign]
         return super().__enter__()
 
     def __exit__(self, *details: Any) -> None:
