@@ -1,9 +1,13 @@
 """The lab as a learner meets it, in Chromium."""
 
+from zipfile import ZipFile
+
 import nbformat
 import pytest
 from playwright.sync_api import expect
 
+from distlab.course import folder
+from plain_jupyter import plain_jupyter
 from support import Lab, browser_page, fetch, run_all, wait_for
 
 expect.set_options(timeout=90_000)
@@ -88,3 +92,42 @@ def test_the_buttons_start_add_and_take_away_nodes(lab, workspace):
         ):
             page.locator(".jupyter-button").get_by_text(button, exact=True).click()
             expect(page.locator(".widget-label", has_text=status)).to_be_visible()
+
+
+LINKS = """import distlab, distlab.display
+distlab.launch(lambda: distlab.log(step=1, loss=1.0), ranks=1)
+distlab.display.course_map()
+distlab.display.download_my_work()
+"""
+
+
+def test_links_hold_under_a_base_url(tmp_path, monkeypatch):
+    """As under Open OnDemand, whose own Jupyter also serves the whole home folder."""
+    base_url, course = "/node/c1/8123/", tmp_path / "distlab-workspace"
+    monkeypatch.delenv("DISTLAB_WORKSPACE")
+    folder.install(course)
+    (tmp_path / ".jupyter").mkdir()
+    (tmp_path / ".jupyter/jupyter_server_config.py").write_text(
+        f"c.ServerApp.base_url = {base_url!r}"
+    )
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(LINKS)], metadata=metadata)
+    nbformat.write(notebook, course / "try.ipynb")
+    with plain_jupyter(tmp_path, HOME=str(tmp_path)) as server, browser_page() as page:
+        page.goto(f"{server.url}{base_url}lab/tree/{course.name}/try.ipynb?token={server.token}")
+        run_all(page)
+        handing_in = page.get_by_role("link", name="Download my work")
+        assert handing_in.get_attribute("href").startswith(f"{base_url}files/")
+        with page.expect_download() as download:
+            handing_in.click()
+        assert any(it.endswith("try.ipynb") for it in ZipFile(download.value.path()).namelist())
+        for name in ("the viewer", "open in the viewer"):
+            link = page.get_by_role("link", name=name, exact=True)
+            assert link.get_attribute("href").startswith(f"{base_url}viewer/")
+        with page.context.expect_page() as opened:
+            link.click()
+        opened.value.get_by_role("link", name="Curves").click()
+        expect(opened.value.locator("scalar-card", has_text="loss")).to_contain_text("rank-0")
+        for moved in ("viewer", "viewer/tensorboard"):
+            answer = page.request.get(f"{server.url}{base_url}{moved}")
+            assert (answer.status, answer.url) == (200, f"{server.url}{base_url}{moved}/")

@@ -13,7 +13,7 @@ import torch
 import distlab
 from distlab import context, horovod_build
 from distlab.findings import BadInput
-from distlab.machine import Gpu
+from distlab.gpus import Gpu, Gpus
 from distlab.ranks import placement
 from distlab.workloads.fashion import classifier
 from support import alive, need_horovod
@@ -142,7 +142,7 @@ def test_with_no_compiler_only_a_cached_wheel_serves(tmp_path, monkeypatch):
 
 
 def test_horovod_gets_gpus_only_with_nccl_and_one_each():
-    gpus = [Gpu(str(index), str(index), "T4", 1) for index in range(2)]
+    gpus = Gpus(tuple(Gpu(index, str(index), str(index), "T4", 1) for index in range(2)))
     assert placement.place_horovod(2, "auto", gpus, {}, nccl=True).devices == ("cuda:0", "cuda:1")
     without = placement.place_horovod(2, "auto", gpus, {}, nccl=False)
     assert without.devices == ("cpu", "cpu")

@@ -188,6 +188,8 @@ def in_a_terminal(server, line):
 @pytest.mark.parametrize("way", ["distlab serve", "jupyter lab"])
 def test_a_terminal_has_our_commands_the_users_profile_and_room_for_sockets(way, tmp_path):
     (tmp_path / ".profile").write_text("PATH=/usr/bin:/bin; export PROFILE=was-read")
+    (tmp_path / ".jupyter").mkdir()
+    (tmp_path / ".jupyter/jupyter_server_config.py").write_text("c.ServerApp.base_url = '/node/1'")
     (long := tmp_path / ("scratch" * 15)).mkdir()
     given = {"PATH": "/usr/bin:/bin", "SHELL": "/bin/bash", "HOME": str(tmp_path)}
     given["TMPDIR"] = str(long)
@@ -198,6 +200,9 @@ def test_a_terminal_has_our_commands_the_users_profile_and_room_for_sockets(way,
     )
     listen = "import multiprocessing.connection as it; it.Listener(); print('listen' + 'ing')"
     with start(**given) as server:
+        server.url += "/node/1"
+        if way == "distlab serve":
+            assert f"{server.url}/lab/tree/Start_Here.ipynb?token=" in server.said
         shown = in_a_terminal(
             server,
             f'command -v distlab torchrun; echo $PROFILE; {sys.executable} -c "{listen}"; '

@@ -46,7 +46,7 @@ def _files_of_deb(package: bytes) -> dict[str, bytes]:
     with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
         found = ((it.name, tar.extractfile(it)) for it in tar if it.isfile())
         files = {path.removeprefix("./"): file.read() for path, file in found if file}
-        tar.fileobj.read()  # the compression's checksum comes last
+        tar.fileobj.read(-1)  # the compression's checksum comes last
         return files
 
 
