@@ -107,7 +107,10 @@ def bare(tmp_path, monkeypatch):
         "REAL_WHEEL": real,
     }.items():
         monkeypatch.setenv(name, str(value))
-    return SimpleNamespace(distlab=[python, "-m", "distlab"], packages=packages, wheel=real.name)
+    yield SimpleNamespace(distlab=[python, "-m", "distlab"], packages=packages, wheel=real.name)
+    for link in Path(f"/tmp/distlab-{os.getuid()}").glob("*"):  # the short name of our TMPDIR
+        if link.readlink() == tmp_path / "tmp":
+            link.unlink()
 
 
 def test_the_lab_serves_first_and_a_kernel_gets_horovod_after_three_interruptions(
