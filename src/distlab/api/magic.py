@@ -6,6 +6,7 @@ import shlex
 import sys
 from typing import Any, NoReturn
 
+from distlab import storage
 from distlab.findings import BadInput, RunFailed
 
 USAGE = (
@@ -26,6 +27,7 @@ def register(shell: Any) -> None:
     if sys.platform == "linux":
         from distlab.ranks import servers
 
+        storage.shorten_tmpdir()
         servers.server_for(os.environ)
 
 
