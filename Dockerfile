@@ -42,6 +42,10 @@ RUN sh /source/container/course.sh
 # Only what is copied here stays: no wheel, certificate or source.
 FROM system
 COPY --from=requirements /opt/distlab /opt/distlab
+# Horovod aborts unless the host's name resolves, and under --network=none Docker gives it no address.
+RUN apt-get update && apt-get install -y --no-install-recommends libnss-myhostname \
+    && sed -i 's/^hosts:.*/hosts: files dns myhostname/' /etc/nsswitch.conf \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=course /staged/opt/distlab /opt/distlab
 # Any user id may run the image, and a new volume inherits these modes.
 RUN DISTLAB_WORKSPACE=/workspace /opt/distlab/bin/python -m distlab.server.workspace \
