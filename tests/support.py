@@ -74,7 +74,7 @@ def solution_namespace(notebook, *functions, **given):
     cells = nbformat.read(ROOT / f"solutions/{notebook}.ipynb", 4).cells
     source, namespace = "\n".join(it.source for it in cells if it.cell_type == "code") + "\n", given
     for name in functions:
-        exec(re.search(rf"(?m)^def {name}\(.*\n(?: .*\n)+", source)[0], namespace)
+        exec(re.search(rf"(?m)^def {name}\(.*\n(?: .*\n|\n(?= ))+", source)[0], namespace)
     return namespace
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,9 +20,10 @@ from distlab.ranks import launcher
 from distlab.suite import report
 from distlab.workloads import loop, stopwatch
 from distlab.workloads.settings import Metric, Result, Settings
-from support import ROOT, need_horovod, need_private_network
+from support import ROOT, need_horovod, need_private_network, solution_namespace
 
 TOO_OLD = "driver on your system is too old"
+LABEL = torch.tensor([0])
 
 
 @pytest.fixture
@@ -175,6 +177,38 @@ def test_the_stopwatch_counts_work_that_is_still_queued(monkeypatch):
         queued[0] = 50
     queued[0] = 3
     assert (so_far, clock.seconds()) == (2, 5)
+
+
+def test_lab_06_times_neither_its_first_passes_nor_less_than_the_queue(monkeypatch):
+    now, queued = [0.0], [0.0]
+
+    def launch_kernels(*_):
+        queued[0] += 1 if now[0] + queued[0] else 100
+
+    def synchronize():
+        now[0], queued[0] = now[0] + queued[0], 0
+
+    model = torch.nn.Linear(1, 2)
+    model.register_forward_hook(launch_kernels)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    data = SimpleNamespace(to=lambda _: torch.zeros(1, 1)), SimpleNamespace(to=lambda _: LABEL)
+    lab = solution_namespace(
+        "06_large_batches",
+        *("now", "train"),
+        torch=torch,
+        F=torch.nn.functional,
+        Recipe=object,
+        time=SimpleNamespace(perf_counter=lambda: now[0]),
+        dist=SimpleNamespace(get_rank=lambda: 1),
+        distlab=SimpleNamespace(device=lambda: SimpleNamespace(type="cuda")),
+        DistributedDataParallel=lambda it: it,
+        network=lambda _: SimpleNamespace(to=lambda _: model),
+        fashion_mnist=lambda _: data,
+        my_batches=lambda *_: [SimpleNamespace(to=lambda _: LABEL)] * 150,
+        accuracy=lambda *_: 0,
+    )
+    recipe = SimpleNamespace(batch=1, rate=0.1, warmup=0, batch_norm=False, lamb=False)
+    assert lab["train"](recipe)["images_per_second"] == 1
 
 
 @pytest.mark.parametrize(
