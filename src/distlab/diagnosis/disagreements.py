@@ -68,11 +68,7 @@ def describe(call: Issued, world_size: int) -> str:
 
 def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]:
     calls = dict(sorted(row.items()))
-    rows = [
-        place
-        for rank, call in calls.items()
-        for place in places(rank, call.site, describe(call, world_size), locate)
-    ]
+    rows = _calling_rows(calls, world_size, locate)
     operations = {call.operation for call in calls.values()}
     name = "send and recv" if operations == {"send", "recv"} else min(operations)
     if len(operations) > 1 and name != "send and recv":
@@ -110,11 +106,7 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
 def explain_devices(row: Row, world_size: int, locate: Locate) -> list[Finding]:
     """Explain calls that would be one operation, if their tensors were on one kind of device."""
     calls = dict(sorted(row.items()))
-    rows = [
-        place
-        for rank, call in calls.items()
-        for place in places(rank, call.site, describe(call, world_size), locate)
-    ]
+    rows = _calling_rows(calls, world_size, locate)
     name = " and ".join(sorted({call.operation for call in calls.values()}, reverse=True))
     said = _by_rank(calls, lambda it: "CUDA, through NCCL" if it.on_gpu else "CPU, through Gloo")
     fix = "Put the tensor on one kind of device on every rank, with `.to(device)`."
@@ -173,7 +165,7 @@ def explain_stuck(
         if kinds & {"send", "recv"}:
             fix = (
                 "A send waits for its receive, and a receive for its send. Let one side go first, "
-                "or start with `isend` and wait for it afterwards. Check the peers and tags too."
+                "or start both together with `batch_isend_irecv`. Check the peers and tags too."
             )
         if len({call.on_gpu for call in calls.values()}) > 1:
             fix = f"{_order_fix(calls, rows)} {_TWO_BACKENDS}"
@@ -235,6 +227,14 @@ def _messages_fix(waiting: Mapping[int, Wait]) -> str:
 
 def _callers_last(rows: Sequence[Location]) -> tuple[Location, ...]:
     return tuple(sorted(rows, key=lambda row: row.activity == _CALLER))
+
+
+def _calling_rows(calls: Row, world_size: int, locate: Locate) -> list[Location]:
+    return [
+        place
+        for rank, call in calls.items()
+        for place in places(rank, call.site, describe(call, world_size), locate)
+    ]
 
 
 def _waiting_rows(waiting: Mapping[int, Wait], world_size: int, locate: Locate) -> list[Location]:
