@@ -277,10 +277,12 @@ events = st.fixed_dictionaries(
 @given(st.lists(events, min_size=1, max_size=8))
 def test_any_events_give_parts_that_add_up(tmp_path, drawn):
     folder = write(tmp_path / "run", {"traceEvents": [*drawn, event("aten::mm", 0, 1)]})
-    for step in summarize(folder).ranks[0].steps:
+    (rank,) = summarize(folder).ranks
+    for step in rank.steps:
         _, duration, *parts = astuple(step)
         assert min(parts) >= 0
-        assert sum(parts) == pytest.approx(duration, rel=1e-6, abs=1e-3)
+        known = 0 if rank.kernels_missing else duration  # launch times say nothing of a GPU's step
+        assert sum(parts) == pytest.approx(known, rel=1e-6, abs=1e-3)
 
 
 def test_ranks_share_one_clock_and_no_track_on_the_timeline(tmp_path):

@@ -73,7 +73,7 @@ def evaluate(
     workload: str | None,
     *,
     data: str | None,
-    device: str | None,
+    device: str | None = None,
     report: Path | None,
     as_json: bool,
 ) -> None:
