@@ -30,7 +30,7 @@ QUICK = Settings("fashion", quick=True, max_steps=24, batch_size=32)
 COMMAND = ["train", "fashion", "--quick", "--batch-size=32"]
 
 
-def command(*arguments, launcher=DISTLAB, code=0):
+def command(*arguments, launcher=DISTLAB, code=0, with_stderr=True):
     done = subprocess.run(
         [*launcher, *map(str, arguments)],
         text=True,
@@ -38,7 +38,7 @@ def command(*arguments, launcher=DISTLAB, code=0):
         env={**os.environ, "OMP_NUM_THREADS": "1"},
     )
     assert done.returncode == code, done.stderr
-    return done.stdout + done.stderr
+    return done.stdout + done.stderr if with_stderr else done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +153,7 @@ def test_the_commands_result_a_stale_checkpoint_and_evaluate(unbroken, tmp_path,
     assert json.loads(path.read_text())["steps_this_run"] == 0
     assert "seed was 0 and is now 1" in command(*saving, "--seed=1", code=2)
     assert not path.exists()
-    scored = json.loads(command("evaluate", result["checkpoint"], "--json"))
+    scored = json.loads(command("evaluate", result["checkpoint"], "--json", with_stderr=False))
     assert (scored["metric"], scored["steps"]) == (result["metric"], 24)
 
 
