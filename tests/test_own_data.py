@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import own_data
-from distlab.data.own import audio, coco, folders, series, table, text
+from distlab.data.own import audio, clouds, coco, folders, series, table, text, times
 from distlab.data.splitting import hold_out
 from distlab.findings import BadInput
+from support import ROOT
 
 TIMES = [datetime(2024, 1, 30, 20) + timedelta(hours=it) for it in range(60)]
 VALUES = [1000.5 + 3 * it for it in range(60)]
@@ -88,7 +89,7 @@ def test_a_series_in_doubt_is_refused(tmp_path, content, said):
 def test_months_and_a_chosen_column(tmp_path):
     rows = "".join(f"{2000 + it // 12}-{it % 12 + 1:02},0,{it}\n" for it in range(30))
     found = series.read_series(saved(tmp_path / "a.csv", f"month,a,B\n{rows}"), "b")
-    assert found == series.Series(list(range(30)), series.MONTH)
+    assert found == series.Series(list(range(30)), times.MONTH)
 
 
 @given(
@@ -144,17 +145,17 @@ def test_a_cloud_is_the_same_however_it_was_saved(tmp_path, head, row):
     points = numpy.arange(15).reshape(5, 3) * 1.125 + (5_400_000, -3, 0)
     body = "".join(row.format(*(f"{it:.3f}" for it in point)) + "\n" for point in points)
     for content in {body, body if "," in row else body.replace(".", ",")}:
-        assert (folders.read_cloud(saved(tmp_path / "a.xyz", head + content)) == points).all()
+        assert (clouds.read_cloud(saved(tmp_path / "a.xyz", head + content)) == points).all()
 
 
 def test_broken_clouds_are_refused(tmp_path):
-    for last, said in (("1 2", "line 6"), ("1 2 x", "line 6"), ("1 2 nan", "point 6")):
+    for last, said in (("1 2", "line 6"), ("1 2 x", "line 6"), ("1 2 nan", "line 6")):
         with pytest.raises(BadInput, match=said):
-            folders.read_cloud(saved(tmp_path / "a.xyz", "1 2 3\n" * 5 + last))
+            clouds.read_cloud(saved(tmp_path / "a.xyz", "1 2 3\n" * 5 + last))
     for array, said in ((numpy.zeros((3, 50)), "shape"), (numpy.array([{}]), "plain NumPy")):
         numpy.save(tmp_path / "a.npy", array)
         with pytest.raises(BadInput, match=said):
-            folders.read_cloud(tmp_path / "a.npy")
+            clouds.read_cloud(tmp_path / "a.npy")
 
 
 def test_stray_files_are_passed_over_and_others_are_named(tmp_path):
@@ -242,3 +243,150 @@ def test_cocos_masks_are_read_or_the_annotation_is_named(tmp_path, change, said)
             (label, coco.rle.area(mask)) for it in pictures[:3] for label, mask, _ in it.things
         ]
         assert (classes, things) == (2, [(2, 900), (1, 900)])
+
+
+INPUTS = ROOT / "tests/inputs"
+DAY = timedelta(days=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "first", "length", "step"),
+    [
+        ("quarterly.csv", None, 10, 20, 90 * DAY),
+        ("monthly-excel.csv", None, 10, 30, 30 * DAY),
+        ("pandas-series.csv", None, 100, 8, DAY),
+        ("units-row.csv", "temp", 10, 8, DAY),
+        ("units-row.csv", "rain", 0, 8, DAY),
+    ],
+)
+def test_series_that_were_once_refused(name, column, first, length, step):
+    expected = series.Series(list(range(first, first + length)), step)
+    assert series.read_series(INPUTS / name, column) == expected
+
+
+def test_ids_are_never_forecast_in_place_of_prices(tmp_path):
+    path = INPUTS / "id-and-currency.csv"
+    with pytest.raises(BadInput, match=r"\$100\.50.*price"):
+        series.read_series(path)
+    assert series.read_series(path, "price").values == [100.5 + day**2 for day in range(8)]
+    for head, row in (
+        ("store_id,date,price", "7{0}3,2024-01-1{0},n/a"),
+        ("n,date,price", "{0},2024-01-1{0},"),
+        ("n,date,price", "{0},2024-01-1{0},USD 1{0}"),
+        ("", "{0},2024-01-1{0},1{0} kg"),
+    ):
+        content = "\n".join([head, *map(row.format, range(8))])
+        with pytest.raises(BadInput, match="--column"):
+            series.read_series(saved(tmp_path / "a.csv", content))
+
+
+@pytest.mark.parametrize(
+    ("dates", "days"),
+    [
+        (["2001Q3", "2001Q4", "2002Q1", "2002Q2"], 90),
+        (["2001-03-31", "2001-06-30", "2001-09-30", "2001-12-31"], 90),
+        (["1999", "2000", "2001", "2002"], 360),
+        (["2001-01-02", "2001-01-30", "2001-02-27", "2001-03-27"], 28),
+        (["Nov-99", "Dec-99", "Jan-00", "Feb-00"], 30),
+        (["Jan-30", "Jan-31", "Feb-01", "Feb-02"], 1),
+    ],
+)
+def test_calendar_steps(tmp_path, dates, days):
+    rows = "".join(f"{1_500_000_000 + 2 * n},{date}\n" for n, date in enumerate(dates))
+    found = series.read_series(saved(tmp_path / "a.csv", f"people,date\n{rows}"))
+    assert found == series.Series([1_500_000_000 + 2 * n for n in range(4)], days * DAY)
+
+
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        (",x,y,z", "{n},{x},{y},{z}"),
+        ("x y z", "{n} {x} {y} {z}"),
+        ("# id Z Y X", "7 {z} {y} {x}"),
+        ("intensity;X [m];Y [m];Z [m]", "9;{x};{y};{z}"),
+        ("east,north,up", "{x},{y},{z}"),
+    ],
+)
+def test_a_clouds_columns_go_by_its_header(tmp_path, head, row):
+    expected = clouds.read_cloud(INPUTS / "pandas-index.xyz")
+    assert expected[0].tolist() == [1.5, 2.25, 3.125]
+    rows = (row.format(n=n, x=x, y=y, z=z) for n, (x, y, z) in enumerate(expected))
+    found = clouds.read_cloud(saved(tmp_path / "a.xyz", "\n".join([head, *rows])))
+    assert (found == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ((INPUTS / "nanfirst.xyz").read_text(), "line 1: nan"),
+        ("NA NA NA\n" + "1 2 3\n" * 6, "line 1: 'NA'"),
+        ("1.5 2\n" + "1 2 3\n" * 6, "line 1: this has 2"),
+        ("".join(f"{n} 1 2 3\n" for n in range(9)), "line 1: which of these 4"),
+        ("time a b c\n" + "1 2 3 4\n" * 9, "line 1: which of these 4"),
+    ],
+)
+def test_a_cloud_in_doubt_is_refused(tmp_path, content, said):
+    with pytest.raises(BadInput, match=said):
+        clouds.read_cloud(saved(tmp_path / "a.xyz", content))
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("null.jsonl", "line 2: there is no transcript"),
+        ("no-text-col.csv", "there is no transcript"),
+        ("headerless-speaker.csv", "Add a header"),
+        ("first-m4a.csv", r"line 2: .*c9\.m4a"),
+    ],
+)
+def test_manifests_that_were_once_misread(name, said):
+    with pytest.raises(BadInput, match=said):
+        audio.read_clips(INPUTS / name)
+
+
+def test_a_manifest_may_be_one_json_array():
+    texts = [clip.text for clip in audio.read_clips(INPUTS / "array.json")]
+    assert texts == ["hello there", "the door is open", "please hold", "good bye"]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("file,text\na.wav,null", "line 2: null stands for no transcript"),
+        ("file,speaker\na.wav,anna", "no column is called text"),
+        ("a.wav,1.5\nb.wav,2", "has numbers"),
+        ("a.wav,anna,one\nb.wav,anna,", "Add a header"),
+        ("file,text,sentence\na.wav,one,two", "text or sentence"),
+        ("noisy,clean,text\na.wav,b.wav,one", "a.wav or b.wav"),
+        ("file,start,end,text\na.wav,0,1,one", "offset and duration"),
+        ('{"audio": "a.wav", "text": ["one"]}', "no transcript"),
+        ('{"audio": "a.wav", "text": "one", "offset": 0.5, "duration": 3}', "reach 3.5 s"),
+        ('{"audio": "a.wav", "text": "one", "offset": -1}', "offset must be"),
+        ('[{"audio": "a.wav", "text": "one"}, 5]', "entry 2"),
+    ],
+)
+def test_a_manifest_in_doubt_is_refused(sounds, content, said):
+    with pytest.raises(BadInput, match=said):
+        audio.read_clips(saved(sounds / "list", content))
+
+
+@pytest.mark.parametrize(
+    ("content", "part"),
+    [
+        ('{"audio": "a.wav", "text": "a", "offset": 0.25, "duration": 0.5}', slice(2000, 6000)),
+        ('{"audio": "a.wav", "text": "a", "offset": 0.75}', slice(6000, None)),
+        ('{"audio": "a.wav", "text": "a", "duration": 0.5}', slice(4000)),
+        ('{"audio": "a.wav", "text": "a", "duration": 0.98}', slice(None)),
+        ("file;offset;duration;text\na.wav;0,25;0,5;a", slice(2000, 6000)),
+    ],
+)
+def test_a_clip_is_the_part_that_its_offset_and_duration_name(sounds, content, part):
+    soundfile.write(sounds / "a.wav", ramp := numpy.linspace(0, 1, 8000), 8000, "DOUBLE")
+    (clip,) = audio.read_clips(saved(sounds / "list", content))
+    assert clip.samples.tolist() == pytest.approx(ramp[part].tolist())
+
+
+def test_a_mask_that_covers_no_pixel_is_left_out_with_a_note(capsys):
+    pictures, _ = coco.read_coco(INPUTS / "tiny.json")
+    assert [len(picture.things) for picture in pictures] == [0, 1]
+    assert "1 mask covers no pixel" in capsys.readouterr().err

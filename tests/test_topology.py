@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from distlab import topology
 from distlab.findings import BadInput
 from distlab.topology.examples import EXAMPLES
-from support import DISTLAB, reference_data
+from support import DISTLAB, ROOT, reference_data
 
 LEGEND = (
     "\nLegend:\n\n  X    = Self\n  SYS  = Connection traversing PCIe\n\nNIC Legend:\n\n  NIC0: "
@@ -116,3 +116,44 @@ def test_this_machine_joins_numa_nodes_with_nvidia_smis_matrix(tmp_path, monkeyp
     machine = topology.this_machine()
     assert machine.links[2, 0] == "NV4"
     assert machine.nodes["0"].startswith("0")
+
+
+ROWS = "GPU0 X PHB SYS 0-7 0 N/A\nGPU1 PHB X PIX 8-15 1 N/A\n"
+MATRIX = f"GPU0 GPU1 NIC0 CPU Affinity NUMA Affinity GPU NUMA ID\n{ROWS}"
+PEER_ACCESS = "GPU0 GPU1\nGPU0 X OK\nGPU1 CNS X\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [MATRIX + PEER_ACCESS, PEER_ACCESS + MATRIX, f"GPU1 is slow:\n{MATRIX}GPU0 is fine"],
+)
+def test_other_tables_in_a_paste_are_passed_over(text):
+    assert topology.parse(text) == topology.parse(MATRIX)
+    assert topology.parse(text).nodes == {"0": "0-7", "1": "8-15"}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (MATRIX.replace("PIX 8-15", "PIX8-15"), "line 3: 'PIX8-15'"),
+        (MATRIX.replace("8-15 1", "8-151"), "line 3: GPU1's affinity"),
+        (MATRIX.replace("8-15 1 N/A", "8-1"), "line 3: GPU1's affinity"),
+        (MATRIX.replace(" PIX", ""), "line 3: GPU1 has 0 link"),
+        (MATRIX.replace(" 0 N/A", "\n0 N/A"), "line 3: the line above is wrapped"),
+        (MATRIX + MATRIX.replace("GPU0", "GPU2").replace("GPU1", "GPU3"), "line 5: a second"),
+        (PEER_ACCESS, "no GPU matrix"),
+    ],
+)
+def test_a_damaged_paste_gives_no_map(text, said):
+    with pytest.raises(BadInput, match=said):
+        topology.parse(text)
+
+
+def test_the_pastes_that_were_once_misread():
+    assert topology.from_file(ROOT / "tests/inputs/then-peer-access.txt").as_json() == {
+        "gpus": 2,
+        "links": {"0-1": "PHB"},
+        "numa_nodes": {"0": "0-7"},
+    }
+    with pytest.raises(BadInput, match=r"line 3: 'NODENODE'"):
+        topology.from_file(ROOT / "tests/inputs/fused-cells.txt")

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from distlab.findings import BadInput
 
@@ -21,6 +21,11 @@ _LINK = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC")
 # Escape codes, also as they look once the escape character has been lost or spelled out.
 _ANSI = re.compile(r"(?:\x1b|\^\[|\\e|\\x1b|\\033|␛|\ufffd)?\[[\d;]*m")
 _RANGES = re.compile(r"\d+(-\d+)?(,\d+(-\d+)?)*")
+_PEER_ACCESS = re.compile(r"X|OK|CNS|GNS|TNS|NS|DR|U")
+_CELL = re.compile(rf"{_LINK.pattern}|[-,\d]+|N/A")
+_DAMAGED = "Was the paste damaged? Save it again with `nvidia-smi topo -m > topology.txt`."
+#: Each GPU's line number and cells.
+_Rows = dict[int, tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,8 @@ def parse(text: str, title: str = "pasted matrix") -> Topology:
         raise BadInput(
             f"{title}: a row or a column is missing for {named}. Is the matrix cut short?"
         )
-    cards = header[len(gpus) : header.index("CPU") if "CPU" in header else None]
-    links, nics = {}, {}
+    cards = list(takewhile(lambda word: word not in ("CPU", "NUMA", "GPU"), header[len(gpus) :]))
+    links, to_cards = {}, {}
     cpus: dict[int, str] = {}
     numa: dict[int, str] = {}
     for gpu, (number, cells) in rows.items():
@@ -77,14 +82,22 @@ def parse(text: str, title: str = "pasted matrix") -> Topology:
                         f"{where}: GPU{gpu} to GPU{other} is {cell}, but the way back is "
                         f"{links[other, gpu]}."
                     )
-        rest = cells[len(gpus) :]
-        nics[gpu] = {
-            name: cell for name, cell in zip(cards, rest, strict=False) if _LINK.fullmatch(cell)
-        }
-        affinities = [cell for cell in rest if not _LINK.fullmatch(cell)]
+        paths = list(takewhile(_LINK.fullmatch, cells[len(gpus) :]))
+        affinities = cells[len(gpus) + len(paths) :]
+        for cell in (cell for cell in affinities if not _RANGES.fullmatch(cell) and cell != "N/A"):
+            raise BadInput(f"{where}: {cell!r} is neither a link nor a list of cores. {_DAMAGED}")
+        to_cards[gpu] = paths
         for table, cell in zip((cpus, numa), affinities, strict=False):
-            if _RANGES.fullmatch(cell):
+            if cell != "N/A":
                 table[gpu] = cell
+    for gpu, paths in to_cards.items():
+        if len(paths) != len(cards):
+            raise BadInput(
+                f"{title}, line {rows[gpu][0]}: GPU{gpu} has {len(paths)} link(s) to network "
+                f"cards, and the header names {len(cards)}. {_DAMAGED}"
+            )
+    nics = {gpu: dict(zip(cards, paths, strict=True)) for gpu, paths in to_cards.items()}
+    _require_whole_affinities(rows, cpus, title)
     # Old drivers give no NUMA column. Each distinct set of cores is then one node.
     distinct = list(dict.fromkeys(cpus.values()))
     numa = {gpu: numa.get(gpu, str(distinct.index(cores))) for gpu, cores in cpus.items()}
@@ -92,28 +105,49 @@ def parse(text: str, title: str = "pasted matrix") -> Topology:
     return Topology(tuple(sorted(gpus)), links, cpus, numa, nics, nodes, title)
 
 
-def _find_table(text: str, title: str) -> tuple[list[str], dict[int, tuple[int, list[str]]]]:
-    """The header's words, and each GPU's line number and cells."""
-    header: list[str] = []
-    rows: dict[int, tuple[int, list[str]]] = {}
+def _require_whole_affinities(rows: _Rows, cpus: dict[int, str], title: str) -> None:
+    """A lost or a fused cell moves a NUMA node into the cores' place, or makes a wrong range."""
+    width = max(len(cells) for _, cells in rows.values())
+    for gpu, cores in cpus.items():
+        number, cells = rows[gpu]
+        spans = [list(map(int, span.split("-"))) for span in cores.split(",")]
+        if len(cells) < width or any(span != sorted(span) for span in spans):
+            raise BadInput(f"{title}, line {number}: GPU{gpu}'s affinity is not whole. {_DAMAGED}")
+
+
+def _find_table(text: str, title: str) -> tuple[list[str], _Rows]:
+    """Return the header's words and the rows, of the one table that is a matrix of links."""
+    tables: list[tuple[list[str], _Rows]] = [([], {})]
+    last_row = -1
     for number, line in enumerate(text.splitlines(), 1):
         words = re.sub('[|"\ufeff\u200b]', " ", _ANSI.sub("", line)).lstrip("> \t").split()
-        if not words or not (first := _GPU.fullmatch(words[0])):
+        if not words:
             continue
-        if not any(map(_LINK.fullmatch, words)):
-            if not rows:
-                header = words
-        elif int(first[1]) in rows:
-            raise BadInput(
-                f"{title}, line {number}: a second row for {words[0]}. Give one machine's matrix "
-                "at a time."
-            )
+        if not (first := _GPU.fullmatch(words[0])):
+            if number == last_row + 1 and all(map(_CELL.fullmatch, words)):
+                raise BadInput(f"{title}, line {number}: the line above is wrapped. {_DAMAGED}")
+        elif not any(_LINK.fullmatch(word) or _PEER_ACCESS.fullmatch(word) for word in words):
+            tables.append((words, {}))
         else:
-            rows[int(first[1])] = (number, words[1:])
-    if not rows:
+            if int(first[1]) in tables[-1][1]:
+                tables.append(([], {}))
+            tables[-1][1][int(first[1])], last_row = (number, words[1:]), number
+    found = [(header, rows) for header, rows in tables if rows]
+    # `nvidia-smi topo -p2p` prints a table of the same shape. For one GPU, it is only an X.
+    links = [
+        (header, rows)
+        for header, rows in found
+        if not all(_PEER_ACCESS.fullmatch(cell) for _, cells in rows.values() for cell in cells)
+    ] or [(header, rows) for header, rows in found[:1] if len(rows) == 1]
+    if not links:
         raise BadInput(
             f"{title} has no GPU matrix. Save one with `nvidia-smi topo -m > topology.txt`."
         )
-    if not header:  # without it, a lost row would turn its GPU's column into a network card's
+    if len(links) > 1:
+        raise BadInput(
+            f"{title}, line {min(links[1][1].values())[0]}: a second matrix begins. Give one "
+            "machine's matrix at a time."
+        )
+    if not links[0][0]:  # without it, a lost row would turn its GPU's column into a network card's
         raise BadInput(f"{title} lacks the matrix's header line, which begins with GPU0.")
-    return header, rows
+    return links[0]

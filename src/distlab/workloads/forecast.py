@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from distlab.data import sources
-from distlab.data.own.series import MONTH, read_series
+from distlab.data.own.series import read_series
+from distlab.data.own.times import MONTH
 from distlab.findings import BadInput
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
@@ -99,7 +100,7 @@ class TemporalFusion(nn.Module):
 def seasons(step: timedelta, count: int) -> tuple[int, int]:
     """A short and a long cycle, in steps: a day and a week, where the series allows."""
     if step >= 7 * DAY:
-        return (12, 12) if step == MONTH else (max(1, 365 * DAY // step),) * 2
+        return (max(1, (365 * DAY if step % MONTH else 12 * MONTH) // step),) * 2
     day, week = (max(1, round(it / step)) for it in (DAY, 7 * DAY))
     return day, week if count >= 6 * week else day
 

@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from distlab.data import lidar
-from distlab.data.own.folders import by_class, read_cloud
+from distlab.data.own.clouds import read_cloud
+from distlab.data.own.folders import by_class
 from distlab.data.splitting import hold_out
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Classification, fingerprint
@@ -76,6 +77,7 @@ class Trees(Classification):
             self.sides = hold_out([it.tobytes() for it in clouds], share=0.2, most=2000)
             self.data_sha256 = fingerprint((labels[n], clouds[n].tobytes()) for n in self.order())
         else:
+            self.data_name = "generated lidar scans"
             train, test = (480, 120) if settings.quick else (2400, 600)
             clouds, labels = [], []
             for cloud, label in map(lidar.scan, range(train + test)):

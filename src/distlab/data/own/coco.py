@@ -1,6 +1,8 @@
 """COCO's JSON: pictures, and a mask for each thing in them."""
 
 import json
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,8 @@ def _mask(outline: Any, height: int, width: int) -> Any:
     if not outline:
         raise ValueError("it has a box at most, and this workload needs masks")
     polygons = [numpy.array(it, float).ravel() for it in outline]
+    # Beside a real polygon, a point or a line adds nothing. Alone, it may be meant as a box.
+    polygons = [polygon for polygon in polygons if polygon.size not in (0, 2, 4)] or polygons
     for polygon in polygons:
         if polygon.size < 6 or polygon.size % 2 or not (abs(polygon) < 1e6).all():
             raise ValueError("a polygon needs three or more pairs of x and y")
@@ -50,10 +54,12 @@ def _picture(listing: Path, name: str) -> Path:
 
 def read_coco(path: Path) -> tuple[list[Annotated], int]:
     """The pictures, and how many classes there are."""
-    where, pictures = "it", dict[Any, Annotated]()
+    where, pictures, empty = "it", dict[Any, Annotated](), list[int]()
     try:
         content = json.loads(read_text(path))
         classes = {it["id"]: number for number, it in enumerate(content["categories"], 1)}
+        if len(classes) < len(content["categories"]):
+            raise ValueError("two categories have one id")
         for number, it in enumerate(content["images"], 1):
             where = f"image {number}"
             if it["id"] in pictures:
@@ -68,9 +74,11 @@ def read_coco(path: Path) -> tuple[list[Annotated], int]:
                     raise ValueError(f"its {key}, {it[key]!r}, is not listed")
             picture = pictures[it["image_id"]]
             mask = _mask(it.get("segmentation"), picture.height, picture.width)
-            if not rle.area(mask):
-                raise ValueError("its mask covers no pixel")
-            picture.things.append((classes[it["category_id"]], mask, it.get("iscrowd") in (1, "1")))
+            if rle.area(mask):
+                crowd = it.get("iscrowd") in (1, "1")
+                picture.things.append((classes[it["category_id"]], mask, crowd))
+            else:
+                empty.append(number)
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}, line {error.lineno}: this is not JSON: {error.msg}.") from None
     except KeyError as error:
@@ -79,4 +87,10 @@ def read_coco(path: Path) -> tuple[list[Annotated], int]:
         raise
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise BadInput(f"{path}: {where} is not as in COCO's format: {error}.") from None
+    if not any(picture.things for picture in pictures.values()):
+        raise BadInput(f"{path} has no mask that covers a pixel. Are its polygons in pixels?")
+    if empty and os.environ.get("RANK", os.environ.get("HOROVOD_RANK", "0")) == "0":
+        masks = "1 mask covers" if len(empty) == 1 else f"{len(empty)} masks cover"
+        note = f"{masks} no pixel, and training goes on without. See annotation {empty[0]}."
+        print(f"{path}: {note}", file=sys.stderr)
     return list(pictures.values()), len(classes)

@@ -1,92 +1,53 @@
 """A CSV file with a time column, as one evenly spaced series."""
 
 import re
-import warnings
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from itertools import pairwise
+from datetime import timedelta
 from pathlib import Path
 
-from dateutil import parser
-
-from distlab.data.own import table
+from distlab.data.own import table, times
 from distlab.data.own.table import Row
 from distlab.data.own.text import read_text
 from distlab.findings import BadInput
 
-_CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d)?( ?[ap]m)?", re.IGNORECASE)
-_LIKE_A_DATE = re.compile(r".*(\d+([-/.] ?)\d+\2\d+|[^\W\d]{3}.*\d\d|^\d{4}[-/]\d\d?$|^\d{8}T).*")
-MONTH = timedelta(days=30)
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?(id|idx|index|no|nr|row|key)\.?|#|unnamed: \d+)|.*[a-z]I[dD]"
+)
+_AMOUNT = re.compile(r"([-+−]?)([$€£¥₹]?) ?([^$€£¥₹%]*?)\s?([$€£¥₹%]?)")
 
 
 @dataclass(frozen=True)
 class Series:
     values: list[float]
-    #: MONTH stands for a calendar month.
+    #: A multiple of times.MONTH stands for that many calendar months.
     step: timedelta
 
 
-def _time(cell: str, day_first: bool) -> datetime | None:
-    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-        if re.fullmatch(r"1[0-9]{9}(000)?", cell):  # Unix time
-            return datetime.fromtimestamp(int(cell[:10]), UTC).replace(tzinfo=None)
-        if _LIKE_A_DATE.fullmatch(cell) or re.fullmatch(r"(19|20)\d{6}", cell):
-            cell, midnight = re.subn(r"(?<=[ T])24:00", "00:00", cell)
-            year_first = re.match(r"\d{4}", cell)
-            time = parser.parse(
-                cell, default=datetime(2000, 1, 1), dayfirst=day_first and not year_first
-            )
-            time = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
-            return time + timedelta(days=midnight)
-    return None
+@dataclass(frozen=True)
+class _Column:
+    """`labels` are the cells above it: its name, and perhaps its unit."""
 
+    place: int
+    labels: list[str]
+    cells: list[tuple[int, str]]
 
-def _when(row: Row, column: int) -> str:
-    """The date's cell, and the next one too if that is its time of day."""
-    date, clock = [*row.cells[column : column + 2], "", ""][:2]
-    return f"{date} {clock}" if _CLOCK.fullmatch(clock) and ":" not in date else date
+    @property
+    def name(self) -> str:
+        return self.labels[0] if self.labels else str(self.place + 1)
 
+    @property
+    def only_names_rows(self) -> bool:
+        return any(map(_IDENTIFIER.fullmatch, self.labels))
 
-def _gap(earlier: datetime, later: datetime) -> timedelta:
-    months = 12 * (later.year - earlier.year) + later.month - earlier.month
-    monthly = abs(months) == 1 and 28 <= abs(later - earlier).days <= 31
-    return months * MONTH if monthly else later - earlier
-
-
-def _step(path: Path, body: list[Row], column: int) -> timedelta:
-    """Read the dates month first and day first. A right reading is evenly spaced."""
-    faults, steps = [], set()
-    for day_first in (False, True):
-        times = []
-        for row in body:
-            if not (time := _time(_when(row, column), day_first)):
-                raise BadInput(f"{path}, line {row.line}: {_when(row, column)!r} is not a date.")
-            times.append(time)
-        gaps = [_gap(*it) for it in pairwise(times)]
-        step = Counter(gaps).most_common(1)[0][0]
-        odd = [
-            (row, gap) for row, gap in zip(body[1:], gaps, strict=True) if gap != step or not gap
-        ]
-        faults.append((len(odd), step, odd))
-        steps |= set() if odd else {step}
-    if len(steps) > 1:
-        raise BadInput(
-            f"{path}, line {body[1].line}: is {_when(body[1], column)} day first or month first? "
-            "Save the dates as YYYY-MM-DD."
-        )
-    _, step, odd = min(faults, key=lambda it: it[0])
-    for row, gap in odd:
-        said = (
-            f"comes {abs(gap)} {'after' if gap > timedelta() else 'before'}" if gap else "repeats"
-        )
-        raise BadInput(
-            f"{path}, line {row.line}: {_when(row, column)} {said} the time above it, and the "
-            f"usual step is {abs(step)}. Times must be in order and evenly spaced: fill gaps, "
-            "and use UTC if the clocks change."
-        )
-    return step
+    @property
+    def may_hold_values(self) -> bool:
+        """Return false for words, for one label repeated, and for more times."""
+        texts = {text for _, text in self.cells}
+        if any(map(_is_amount, texts)):
+            return True
+        numbered = (text for text in texts if re.search(r"\d", text))
+        return len(texts) > 1 and not all(map(times.is_time, numbered))
 
 
 def read_series(path: Path, name: str | None = None) -> Series:
@@ -96,38 +57,95 @@ def read_series(path: Path, name: str | None = None) -> Series:
     if len(rows) < 4:
         raise BadInput(f"{path} has only {len(rows)} row(s).")
     typical = rows[len(rows) // 2]
-    when = next((n for n, it in enumerate(typical.cells) if _time(it, False)), None)
+    when = times.column_of(typical, rows[0])
     if when is None:
         raise BadInput(f"{path}, line {typical.line}: no cell here is a date.")
-    # A title may be a date too, but then the header comes next.
-    dated = (n for n, it in enumerate(rows) if _time(_when(it, when), False))
-    first = next(dated)
-    if len(rows[first].cells) == 1 and not _time(_when(rows[first + 1], when), False):
-        first = next(dated, first)
-    header, body = rows[first - 1].cells if first else [], rows[first:]
-    if any(map(table.is_number, header[when + 1 :])):
-        raise BadInput(f"{path}, line {rows[first - 1].line}: {header[when]!r} is not a date.")
-    width = len(header) if len(header) > 1 else len(typical.cells)
-    for row in (it for it in body if len(it.cells) > width):
+    headers, body = _split(path, rows, when)
+    width = max(len(row.cells) for row in headers or [typical])
+    for row in (row for row in body if len(row.cells) > width):
         raise BadInput(
             f"{path}, line {row.line}: this has {len(row.cells)} cells, not {width}. With decimal "
             "commas, separate the cells with semicolons."
         )
-    names = header if len(header) > 1 else [str(it + 1) for it in range(width)]
-    cells = [[(it.line, "".join(it.cells[n : n + 1])) for it in body] for n in range(width)]
-    numeric = [
-        n
-        for n, column in enumerate(cells)
-        if n != when and names[n] and any(table.is_number(it) for _, it in column)
-    ]
-    chosen = [n for n in numeric if name is None or names[n].casefold() == name.casefold()]
-    if len(chosen) != 1:
-        offer = f"Choose one with --column: {', '.join(names[n] for n in numeric)}."
-        if not numeric:
-            raise BadInput(f"{path}, line {body[0].line}: no cell here is a plain number.")
-        raise BadInput(
-            f"{path} has {'several columns' if chosen else f'no column {name!r}'}. {offer}"
+    columns = [
+        _Column(
+            place,
+            [label for row in headers if (label := row.cell(place))],
+            [(row.line, row.cell(place)) for row in body],
         )
-    step = _step(path, body, when)
-    values = table.numbers(cells[chosen[0]], path, delimiter)
+        for place in range(width)
+        if place != when
+    ]
+    if headers and columns and not columns[0].labels and columns[0].place == 0:
+        columns = columns[1:] or columns  # the index that pandas writes
+    chosen = _only_series(path, columns, body[0]) if name is None else _named(path, columns, name)
+    step = times.step(path, body, when)
+    values = table.numbers(_without_unit(chosen.cells), path, delimiter)
     return Series(values[:: -1 if step < timedelta() else 1], abs(step))
+
+
+def _split(path: Path, rows: list[Row], when: int) -> tuple[list[Row], list[Row]]:
+    """Return the header's rows, and the body. What is above them is a title."""
+    dated = (place for place, row in enumerate(rows) if times.is_dated(row, when))
+    first = next(dated)
+    if len(rows[first].cells) == 1 and not times.is_dated(rows[first + 1], when):
+        first = next(dated, first)  # a title may be a date too
+    if not first or len(rows[first - 1].cells) == 1:
+        return [], rows[first:]
+    last = rows[first - 1]
+    labels = last.cells[when + 1 :]
+    from_pandas = first == 1 and labels == [str(number) for number in range(len(labels))]
+    if any(map(_is_amount, labels)) and not from_pandas:
+        raise BadInput(f"{path}, line {last.line}: {last.cell(when)!r} is not a date.")
+    # The last may be a row of units, under the names.
+    above = rows[first - 2] if first > 1 else last
+    two = above is not last and len(above.cells) >= max(len(last.cells), len(rows[first].cells))
+    return [above, last] if two else [last], rows[first:]
+
+
+def _only_series(path: Path, columns: Sequence[_Column], first: Row) -> _Column:
+    possible = [column for column in columns if column.may_hold_values]
+    if not possible:
+        raise BadInput(f"{path}, line {first.line}: no cell here is a plain number.")
+    if len(possible) > 1:
+        held = " and ".join(repr(column.cells[0][1][:40]) for column in possible)
+        raise BadInput(
+            f"{path} has several columns of numbers: line {first.line} holds {held}. "
+            f"Choose one with --column: {', '.join(column.name for column in possible)}."
+        )
+    (only,) = possible
+    if only.only_names_rows or (len(columns) > 1 and table.counts_rows(dict(only.cells).values())):
+        others = (f"{other.name} holds {other.cells[0][1][:40]!r}" for other in columns)
+        raise BadInput(
+            f"{path}, line {first.line}: {', '.join(others)}. Only {only.name} has numbers, and "
+            f"they seem to number the rows. To forecast them all the same: --column {only.name}"
+        )
+    return only
+
+
+def _named(path: Path, columns: Sequence[_Column], name: str) -> _Column:
+    found = [column for column in columns if name in (column.name, *column.labels)] or [
+        column
+        for column in columns
+        if name.casefold() in (label.casefold() for label in column.labels)
+    ]
+    if len(found) > 1:
+        raise BadInput(f"{path} has {len(found)} columns called {name!r}. Rename all but one.")
+    if not found:
+        offer = ", ".join(column.name for column in columns if column.may_hold_values)
+        raise BadInput(f"{path} has no column {name!r}. Choose one with --column: {offer}.")
+    return found[0]
+
+
+def _is_amount(cell: str) -> bool:
+    return bool((parts := _AMOUNT.fullmatch(cell)) and table.is_number(parts[1] + parts[3]))
+
+
+def _without_unit(cells: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Drop the first cell's currency or percent sign from each cell that has the same."""
+    parsed = [_AMOUNT.fullmatch(text) for _, text in cells]
+    unit = parsed[0] and parsed[0].group(2, 4)
+    return [
+        (line, parts[1] + parts[3] if parts and parts.group(2, 4) == unit else text)
+        for (line, text), parts in zip(cells, parsed, strict=True)
+    ]

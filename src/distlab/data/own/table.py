@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ _NUMBER = re.compile(r"[-+−]?[0-9.,' \xa0\u202f]*[0-9][.,]?([eE][-+]?[0-9]+)?"
 class Row(NamedTuple):
     line: int
     cells: list[str]
+
+    def cell(self, place: int) -> str:
+        """Return an empty one past the row's end."""
+        return "".join(self.cells[place : place + 1])
 
 
 def rows(text: str, path: Path, delimiter: str) -> list[Row]:
@@ -43,6 +47,12 @@ def delimiter_of(text: str, candidates: str = "\t;|,") -> str:
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def counts_rows(cells: Iterable[str]) -> bool:
+    """Return whether a column holds 0, 1, 2... or 1, 2, 3..., as an index does."""
+    texts = list(cells)
+    return any(texts == list(map(str, range(first, first + len(texts)))) for first in (0, 1))
 
 
 def _read(cell: str, point: str) -> float | None:
