@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from distlab import stand_in
 from support import Kernel
 
 collect_ignore = ["gpu"]  # tools/test_gpu.py runs those
@@ -24,6 +25,8 @@ def workspace(tmp_path, monkeypatch):
     folder = tmp_path / "workspace"
     folder.mkdir()
     monkeypatch.setenv("DISTLAB_WORKSPACE", str(folder))
+    monkeypatch.setenv(stand_in.VARIABLE, "")  # so that whatever a test leaves is undone
+    stand_in.mark(False)
     return folder
 
 

@@ -1,12 +1,17 @@
 """The scorer's rules, beyond the wrong answers of tests/answers/challenge.py."""
 
 import ast
+from dataclasses import astuple
 
 import nbformat
+import pytest
 
 import distlab
 from answers.challenge import TRAIN
+from distlab import stand_in
 from distlab.checks import challenge
+from distlab.checks import challenge as scorer
+from distlab.checks.exercise import Seen
 from distlab.course import progress
 from distlab.ranks.supervisor import Observer
 from support import ROOT
@@ -28,3 +33,12 @@ def test_no_gain_is_no_pass_and_old_weights_are_of_no_use(workspace, monkeypatch
     weights = challenge.run(train, 0, Observer())[0][0].weights
     assert distlab.check("challenge.train", lambda *_: weights).mistake == "below-target"
     assert progress.read(workspace / progress.FILE)["challenge.train"].score == 0
+
+
+@pytest.mark.parametrize(("generated", "score"), [(False, 10), (True, 0)])
+def test_a_score_on_the_stand_in_stays_out_of_the_ranking(generated, score, monkeypatch):
+    seen, seconds = Seen(weights={}, numbering=None), iter([1, 10])
+    monkeypatch.setattr(scorer, "run", lambda *_: ([seen, seen], next(seconds)))
+    monkeypatch.setattr(scorer.challenge, "accuracy", lambda *_: 1)
+    stand_in.mark(generated)
+    assert astuple(scorer.play(None, None))[0] == score

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import pickle
+import shutil
+import signal
 import subprocess
 import sys
 
@@ -17,6 +19,7 @@ import distlab
 import tiny_run
 from distlab.findings import BadInput
 from distlab.training import Checkpoints
+from distlab.training.store import Store
 from support import ROOT, need, need_horovod
 
 
@@ -52,16 +55,16 @@ def test_a_damaged_newest_is_skipped_and_never_displaces_a_sound_one(tmp_path, c
     path.write_bytes(harm(path.read_bytes()))
     assert tiny_run.train(tmp_path, 4) == (3, unbroken)
     assert f"Skipping {path.parent}, which is damaged" in capsys.readouterr().err
-    assert steps(tmp_path) == [2, 3, 4]
-    assert not path.exists()
+    assert steps(tmp_path) == [2, 3, 4, 4]
+    assert path.exists()  # somebody may yet rescue it
 
 
 def test_an_unfinished_save_does_not_count_and_all_damaged_is_refused(tmp_path):
     tiny_run.train(tmp_path, 2)
-    (newest(tmp_path) / "manifest.json").unlink()
+    (newest(tmp_path) / "manifest.json").rename(newest(tmp_path) / "unfinished")
     assert tiny_run.train(tmp_path, 0)[0] == 1
     (min(tmp_path.glob("step-*")) / "state.json").unlink()
-    with pytest.raises(BadInput, match=r"Every checkpoint .* is damaged\. To start afresh"):
+    with pytest.raises(BadInput, match=r"Every checkpoint .* is damaged.* To start afresh"):
         tiny_run.train(tmp_path, 5)
     assert steps(tmp_path) == [1, 2]
 
@@ -152,13 +155,13 @@ _, unbroken = tiny_run.train({str(tmp_path / "unbroken")!r}, 5)
 os.chdir({str(tmp_path / "disk")!r})
 tiny_run.train("run", 3)
 before = sorted(os.listdir("run"))
-for spare in range(4096, 32768, 4096):  # the disk fills at each of a save's files in turn
+for spare in range(8192, 32768, 4096):  # the disk fills at each of a save's files in turn
     open("filler", "wb").close()
     disk = os.statvfs(".")
     open("filler", "wb").write(bytes(disk.f_bavail * disk.f_frsize - spare))
     with pytest.raises(CheckpointError, match="Step 4 could not be saved .*No space left"):
         tiny_run.train("run", 5)
-    assert sorted(os.listdir("run")) == before
+    assert sorted(it for it in os.listdir("run") if not it.startswith(".in-use")) == before
 os.remove("filler")
 assert tiny_run.train("run", 5) == (3, unbroken)
 """
@@ -229,3 +232,46 @@ def test_an_enum_pickled_by_an_older_python_loads_and_no_other_getattr_does(tmp_
         tiny_run.train(tmp_path / str(number), 1)
         with pytest.raises(BadInput, match="damaged"):
             tiny_run.train(tmp_path / str(number), 2)
+
+
+def test_checkpoints_that_lost_their_manifests_are_never_erased(tmp_path, capsys):
+    tiny_run.train(tmp_path, 3)
+    for manifest in tmp_path.glob("step-*/manifest.json"):
+        manifest.rename(manifest.with_name("manifest.away"))
+    files = set(tmp_path.glob("step-*/*"))
+    with pytest.raises(BadInput, match=r"step-00000003.*it has no manifest\.json"):
+        tiny_run.train(tmp_path, 9)
+    oldest = min(tmp_path.glob("step-*"))
+    shutil.copy(oldest / "manifest.away", oldest / "manifest.json")
+    assert tiny_run.train(tmp_path, 9)[0] == 1
+    assert capsys.readouterr().err.count("it has no manifest.json") == 2
+    tiny_run.train(tmp_path, 12)
+    assert steps(tmp_path) == [2, 3, 10, 11, 12]
+    assert all(file.exists() for file in files if file.parent != oldest)
+
+
+def test_a_save_that_was_killed_is_tidied_away(tmp_path):
+    def killed():
+        Store.commit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        tiny_run.train(tmp_path, 1)
+
+    with pytest.raises(distlab.RunFailed):
+        distlab.launch(killed, ranks=1, device="cpu")
+    (left,) = tmp_path.glob("step-*")
+    assert tiny_run.train(tmp_path, 1)[0] == 0
+    assert (left.exists(), steps(tmp_path), list(tmp_path.glob(".*"))) == (False, [1], [])
+
+
+def test_a_run_that_did_not_resume_removes_only_its_own_checkpoints(tmp_path):
+    tiny_run.train(tmp_path, 2)
+    checkpoints = Checkpoints(tmp_path, tiny_run.parts(), keep=1)
+    for step in (5, 6):
+        checkpoints.save(step)
+    assert steps(tmp_path) == [1, 2, 6]
+
+
+def test_a_resume_on_other_data_is_refused(tmp_path):
+    tiny_run.train(tmp_path, 1, data="shoes")
+    with pytest.raises(BadInput, match="it had shoes, and this run has hats"):
+        tiny_run.train(tmp_path, 2, data="hats")
+    assert tiny_run.train(tmp_path, 2, data="shoes")[0] == 1

@@ -192,6 +192,7 @@ def sounds(tmp_path):
     "manifest",
     [
         "a.wav,Well, it’s one.\nb.wav,Two!\n",
+        "file,text\na.wav,Well, it’s one.\nb.wav,\x1b[32mTwo\x1b[0m\n",
         '\ufeffMy clips\r\n\r\ntext;file\r\n"Well; it\'s one";a.wav\r\ntwo;.\\b.wav\r\n',
         "id\tpath\tsentence\tage\n1\ta.wav\twell it's one\t9\n2\tb.wav\ttwo\t\n",
         '{"audio_filepath": "a.wav", "text": "well it\'s one"}\n\n{"path": "b.wav", "text": "two"}',
@@ -363,6 +364,7 @@ def test_a_manifest_may_be_one_json_array():
         ('{"audio": "a.wav", "text": "one", "offset": 0.5, "duration": 3}', "reach 3.5 s"),
         ('{"audio": "a.wav", "text": "one", "offset": -1}', "offset must be"),
         ('[{"audio": "a.wav", "text": "one"}, 5]', "entry 2"),
+        ('# mine\n{"audio": "a.wav", "text": "one"}', "line 1: this is not JSON"),
     ],
 )
 def test_a_manifest_in_doubt_is_refused(sounds, content, said):

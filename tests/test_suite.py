@@ -99,3 +99,17 @@ def test_through_slurm(tmp_path, monkeypatch):
         practice.down()
         shutil.rmtree(practice.folder())
     assert "the Slurm cluster distlab" in said
+
+
+def test_a_jobs_own_checkpoints_are_neither_used_nor_touched(tmp_path):
+    command = "distlab train forecast --max-steps 5 --checkpoint saves --checkpoint-every=2"
+    for _ in range(2):
+        found = json.loads(suite(tmp_path, "--json", "--ranks=1", code=0, good=command))
+        assert found["runs"][0]["steps_this_run"] == 5
+    assert not (tmp_path / "saves").exists()
+    assert found == json.loads((tmp_path / "out/suite.json").read_text())
+
+    earlier = {file: file.read_bytes() for file in (tmp_path / "out").iterdir()}
+    assert len(earlier) == 4
+    suite(tmp_path, "--ranks=1", code=1, good="distlab train forecast --data typo.csv")
+    assert {file: file.read_bytes() for file in earlier} == earlier

@@ -150,9 +150,9 @@ def test_the_commands_result_a_stale_checkpoint_and_evaluate(unbroken, tmp_path,
     said = command(*saving)
     assert f"{result['checkpoint']} is already at step 24" in said
     assert "To start afresh" in said
-    assert json.loads(path.read_text())["steps_this_run"] == 0
+    assert json.loads(path.read_text()) == result
     assert "seed was 0 and is now 1" in command(*saving, "--seed=1", code=2)
-    assert not path.exists()
+    assert json.loads(path.read_text()) == result
     scored = json.loads(command("evaluate", result["checkpoint"], "--json", with_stderr=False))
     assert (scored["metric"], scored["steps"]) == (result["metric"], 24)
 
@@ -240,3 +240,14 @@ def test_the_manuals_loop_runs_and_resumes(tmp_path, monkeypatch):
     assert "step-00000020" in command("run", "loop.py")
     (tmp_path / "loop.py").write_text(loop)
     assert set(re.findall(r"step-0*(\d+)", command("run", "loop.py"))) == {"30", "40", "50"}
+
+
+def test_a_signal_to_the_ranks_whole_group_spares_its_loader_workers():
+    def work():
+        stop = StopRequest()
+        batches = iter(torch.utils.data.DataLoader(range(50), num_workers=1))
+        next(batches)
+        os.killpg(0, signal.SIGTERM)  # as torchrun does
+        return len(list(batches)), stop.agreed()
+
+    assert distlab.launch(work, ranks=1, device="cpu").results == [(49, signal.SIGTERM)]

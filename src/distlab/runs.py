@@ -16,6 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from distlab import stand_in
 from distlab.storage import learner_folder, write_aside
 
 VERSION = 1
@@ -30,6 +31,7 @@ class Scalars:
     values: Mapping[str, float]
     total_steps: int | None = None
     time: float = field(default_factory=time.time)
+    on_stand_in: bool = field(default_factory=stand_in.is_used)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class RunRecord:
     started: float = field(default_factory=time.time)
     seconds: float | None = None
     last: dict[str, float | None] = field(default_factory=dict)
+    on_stand_in: bool = False
 
 
 def runs_folder() -> Path:
@@ -96,6 +99,9 @@ class RunWriter:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
+        if scalars.on_stand_in and not self._record.on_stand_in:
+            self._record.on_stand_in = True
+            self._save()
         if scalars.rank not in self._files:
             name = f"events.out.tfevents.{int(scalars.time)}.{os.getpid()}"
             path = self.folder / f"rank-{scalars.rank}" / name
@@ -105,7 +111,8 @@ class RunWriter:
             self._files[scalars.rank].write(header.SerializeToString())
         event = Event(wall_time=scalars.time, step=scalars.step)
         for name, value in scalars.values.items():
-            event.summary.value.add(tag=name, simple_value=value)
+            tag = f"{name} (stand-in data)" if scalars.on_stand_in else name
+            event.summary.value.add(tag=tag, simple_value=value)
             if scalars.rank == min(self._files):
                 # JSON has no NaN or infinity.
                 self._record.last[name] = value if abs(value) < float("inf") else None

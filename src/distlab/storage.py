@@ -3,6 +3,7 @@
 Also where temporary files go.
 """
 
+import errno
 import hashlib
 import os
 import stat
@@ -27,18 +28,42 @@ def learner_folder() -> Path:
     return here
 
 
-def write_aside(path: Path, content: bytes) -> None:
-    """Write a whole new file next to `path`, then rename it into place."""
+def write_aside(path: Path, content: bytes, mode: int | None = None) -> None:
+    """Write a whole new file next to `path`, then rename it into place.
+
+    It keeps the earlier file's permissions and group, unless `mode` is given.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    aside = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
+    earlier = path.stat() if path.is_file() else None
+    if mode is None and earlier:
+        mode = stat.S_IMODE(earlier.st_mode)
     try:
+        aside.touch(0o666 if mode is None else mode & 0o700 | 0o200, exist_ok=False)
         with aside.open("wb") as file:
+            # Some file systems have no owners or modes, and only root can give a file away.
+            for owner in (-1, earlier.st_uid) if earlier else ():
+                with suppress(OSError):
+                    os.fchown(file.fileno(), owner, earlier.st_gid if earlier else -1)
+            if mode is not None:
+                with suppress(OSError):
+                    os.fchmod(file.fileno(), mode)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def private_folder() -> Path:
+    """Return a folder on this machine with a short path, which only this user can change."""
+    folder = Path(f"/tmp/distlab-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022:
+        raise PermissionError(errno.EACCES, f"{folder} is open to another user")
+    return folder
 
 
 def shorten_tmpdir() -> None:
@@ -57,11 +82,10 @@ def shorten_tmpdir() -> None:
 
 
 def _short_link(folder: Path) -> Path:
-    links = Path(f"/tmp/distlab-{os.getuid()}")
-    links.mkdir(mode=0o700, exist_ok=True)
-    found = links.lstat()
-    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022:
-        return links.parent  # somebody else could change where a link in it leads
+    try:
+        links = private_folder()
+    except PermissionError:  # somebody else could change where a link in it leads
+        return Path("/tmp") if os.access("/tmp", os.W_OK) else folder
     link = links / hashlib.sha256(bytes(folder)).hexdigest()[:10]
     with suppress(FileExistsError):
         link.symlink_to(folder)

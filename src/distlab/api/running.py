@@ -18,11 +18,8 @@ def run_script(
     if not script.as_module:
         _require_source(Path(script.target))
     if report:
-        if report.suffix == ".py" or report.resolve() == Path(script.target).resolve():
-            raise BadInput(
-                f"--report would overwrite {report}. Give it a name such as report.json."
-            )
-        reports.clear(report)
+        values = (word.rpartition("=")[2] for word in script.arguments)
+        reports.check(report, "--report", [script.target, *script.arguments, *values])
     relay = Relay(Path(script.target).stem, int(options.ranks))
     outcome, details = "failed", ""
     try:

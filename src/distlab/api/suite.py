@@ -7,9 +7,10 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from distlab import gpus, machine
+from distlab import gpus, machine, stand_in
 from distlab.display.scaling import suite_picture
 from distlab.findings import BadInput
 from distlab.jobs import loading, practice
@@ -47,16 +48,44 @@ def run_suite(
     folder = (out or learner_folder() / "suite" / time.strftime("%Y-%m-%d_%H%M%S")).absolute()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
+    stand_in.mark(False)  # whatever the notebook that ran this has used
+    # An earlier suite's files stay until this one has finished.
+    working = _new_folder_in(folder) if _holds_results(folder) else folder
     done: list[Run] = []
-    report = Report(done, quick, where, str(folder))
+    report = Report(done, quick, where, str(working))
     _store(report)
     for path in paths:
         for count in ranks:
             print(f"{path.stem} on {count} rank(s) ...", end=" ", file=sys.stderr, flush=True)
-            done.append(running.run(path, count, quick, site, folder, device, size))
+            done.append(running.run(path, count, quick, site, working, device, size))
             print(done[-1].status, file=sys.stderr)
             _store(report)  # an interrupted suite keeps what it has
+    if working != folder and any(run.status == "passed" for run in done):
+        return _move_up(report)
     return report
+
+
+def _holds_results(folder: Path) -> bool:
+    return any(folder.glob("*.json")) if os.path.isdir(folder) else False  # noqa: PTH112
+
+
+def _new_folder_in(folder: Path) -> Path:
+    return folder / f"unfinished-{time.strftime('%Y-%m-%d_%H%M%S')}-{os.getpid()}"
+
+
+def _move_up(report: Report) -> Report:
+    working = Path(report.folder)
+    above = str(working.parent)
+    runs = [replace(run, why=run.why.replace(report.folder, above)) for run in report.runs]
+    failed = {f"{run.name}-{run.ranks}.json" for run in runs if run.status != "passed"}
+    _store(moved := replace(report, runs=runs, folder=above))
+    for path in working.iterdir():
+        target = working.parent / path.name
+        if path.stem != "suite" and not (path.name in failed and target.exists()):
+            write_aside(target, path.read_bytes())
+        path.unlink()
+    working.rmdir()
+    return moved
 
 
 def _place_here(device: str, most_ranks: int) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from distlab import context
+from distlab import context, stand_in
 from distlab.api import reports
 from distlab.api.signals import Relay
 from distlab.findings import BadInput, Explained, RunFailed
@@ -35,10 +35,11 @@ def train(
     the run for finished."""
     if problem := lacking(settings.workload):
         raise BadInput(problem)
+    stand_in.mark(settings.data == stand_in.NAME)  # whatever the notebook that ran this has used
     launched_by, device = _launcher_engine(), _wished(device)
     lead = not launched_by or context.rank() == 0
     if report and lead:
-        reports.clear(report)
+        reports.check(report, "--result", _files(settings.data))
     if launched_by:
         _require_agreement(launched_by, engine, ranks)
         outcome = _as_worker(settings, launched_by, device, profile)
@@ -49,7 +50,8 @@ def train(
         try:
             outcome = launcher.run(_on_our_rank, (settings, profile), options, relay)[0][0]
             if isinstance(outcome, Result):
-                status = "interrupted" if outcome.stopped_by else "finished"
+                status = "failed" if outcome.failure else "finished"
+                status = "interrupted" if outcome.stopped_by else status
         except RunFailed as failure:
             if relay.received:
                 name, status = signal.Signals(relay.received[0]).name, "interrupted"
@@ -65,7 +67,7 @@ def train(
         _announce(outcome, report)
     if outcome.stopped_by:
         return 128 + signal.Signals[outcome.stopped_by]
-    return 1 if outcome.unsaved else 0
+    return 1 if outcome.unsaved or outcome.failure else 0
 
 
 def evaluate(
@@ -76,20 +78,39 @@ def evaluate(
     device: str | None = None,
     report: Path | None,
     as_json: bool,
-) -> None:
+) -> int:
+    """Gives the exit code."""
     from distlab.training import CheckpointError
     from distlab.workloads import scoring
 
     if report:
-        reports.clear(report)
+        reports.check(report, "--result", _files(data))
     try:
         result = scoring.evaluate(target, workload, data, context.settle_device(_wished(device)))
     except CheckpointError as error:
         raise BadInput(str(error)) from None
-    text = f"{result.workload} at step {result.steps}: {result.metric}\nFrom {result.checkpoint}"
+    text = f"{result}\nFrom {result.checkpoint}"
     print(json.dumps(result.as_json(), indent=1) if as_json else _sample(result) + text)
+    if result.failure:
+        print(f"distlab: this model is of no use: {result.failure}.", file=sys.stderr)
     if report:
-        reports.write(report, result.as_json())
+        _store(result, report)
+    return 1 if result.failure else 0
+
+
+def _files(data: str | None) -> list[str]:
+    return [data, *data.split(",")] if data else []
+
+
+def _store(result: Result, path: Path) -> None:
+    """Write the result, unless that would replace a finished run's with a lesser one."""
+    earlier = reports.read(path)
+    finished = earlier and not (earlier.get("stopped_by") or earlier.get("failure"))
+    repeated = not result.steps_this_run and earlier.get("weights_sha256") == result.weights_sha256
+    if finished and (result.stopped_by or result.failure or (repeated and earlier.get("seconds"))):
+        print(f"distlab: {path} keeps the result of the run that finished.", file=sys.stderr)
+    else:
+        reports.write(path, result.as_json())
 
 
 def _launcher_engine() -> str | None:
@@ -164,12 +185,12 @@ def _announce(result: Result, report: Path | None) -> None:
         kept = f"Run the same command to go on from {result.checkpoint}"
         kept = kept if result.checkpoint else "Nothing was saved. --checkpoint says where to save."
         print(f"Stopped by {result.stopped_by} at step {result.steps}. {kept}")
-    else:
-        speed = f", {result.samples_per_second:,.0f} samples/s on {result.hardware}"
-        speed = speed if result.steps_this_run else ""
-        print(f"{_sample(result)}{result.workload} at step {result.steps}{speed}: {result.metric}")
+    elif not result.failure:
+        print(f"{_sample(result)}{result}")
     sys.stdout.flush()
+    if result.failure:
+        print(f"distlab: training failed: {result.failure}.", file=sys.stderr)
     if result.unsaved:
         print(f"distlab: {result.unsaved}", file=sys.stderr)
     if report:
-        reports.write(report, result.as_json())
+        _store(result, report)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from distlab import challenge
+from distlab import challenge, stand_in
 from distlab.challenge.start import slow_train
 from distlab.checks.exercise import Contest, Mistake, Score, Seen, wrong_type
 from distlab.findings import location_rows
@@ -79,6 +79,8 @@ def play(answer: Any, observer: Observer) -> Score:
     if before / seconds < LEAST_SPEED_UP:
         hint = f"A pass needs {LEAST_SPEED_UP:g}. Profile your version, and mend its largest part."
         raise Mistake("too-slow", said, hint)
+    if stand_in.is_used():  # this can't be ranked beside real scores
+        return Score(0.0, f"{said} No score is saved, since this is {stand_in.DESCRIPTION}.")
     return Score(round(before / seconds, 2), said)
 
 

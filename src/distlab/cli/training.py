@@ -12,7 +12,9 @@ from distlab.workloads.settings import NAMES, Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 Quick = Annotated[bool, typer.Option("--quick", help="A small run, of seconds.")]
-Data = Annotated[str | None, typer.Option(metavar="PATH", help="Your own data: see docs/data.md.")]
+Data = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Your own data, or stand-in: see docs/data.md.")
+]
 Checkpoint = Annotated[
     str | None, typer.Option(metavar="TARGET", help="A folder, s3://... or gs://...")
 ]
@@ -76,7 +78,8 @@ def evaluate(
         raise BadInput("Say which checkpoint: distlab evaluate FOLDER.")
     from distlab.api import training
 
-    training.evaluate(target, workload, data=data, device=device, report=result, as_json=as_json)
+    options = {"data": data, "device": device}
+    raise typer.Exit(training.evaluate(target, workload, report=result, as_json=as_json, **options))
 
 
 def suite(

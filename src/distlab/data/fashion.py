@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from distlab import stand_in
 from distlab.data import files
 from distlab.data.files import DataFile
 from distlab.findings import BadInput
@@ -72,11 +73,39 @@ def fashion_mnist(
 ) -> tuple["torch.Tensor", "torch.Tensor"]:
     """The first `count` images, normalised float32 of shape (count, 1, 28, 28), and their labels.
 
-    With no copy on this machine and no network, a generated stand-in serves, and says so.
+    With no copy on this machine and no network, a generated stand-in serves. It says so, and so
+    does every figure and checkpoint that this process makes from then on.
     """
-    import numpy
-    import torch
+    try:
+        return real(split, count)
+    except OSError as error:
+        if os.environ.get("RANK", "0") == "0":
+            print(
+                f"Using {stand_in.DESCRIPTION}: {error}. Accuracies will differ from the course's. "
+                "With a network, run `distlab data fetch`.",
+                file=sys.stderr,
+            )
+        stand_in.mark()
+        return generated(split, count)
 
+
+def real(split: str, count: int | None = None) -> tuple["torch.Tensor", "torch.Tensor"]:
+    """Return Fashion-MNIST itself, or raise OSError."""
+    import numpy
+
+    count = _checked(split, count)
+    image_file, label_file = _contents(split)
+    return _as_tensors(
+        numpy.frombuffer(image_file, numpy.uint8, count * 28 * 28, offset=16),
+        numpy.frombuffer(label_file, numpy.uint8, count, offset=8),
+    )
+
+
+def generated(split: str, count: int | None = None) -> tuple["torch.Tensor", "torch.Tensor"]:
+    return _as_tensors(*_stand_in(split, _checked(split, count)))
+
+
+def _checked(split: str, count: int | None) -> int:
     if split not in SIZES:
         raise BadInput(f'split must be "train" or "test", not {split!r}.')
     count = SIZES[split] if count is None else count
@@ -84,19 +113,16 @@ def fashion_mnist(
         raise BadInput(
             f"count must be from 1 to {SIZES[split]:,} for the {split} split, not {count!r}."
         )
-    try:
-        image_file, label_file = _contents(split)
-        pixels = numpy.frombuffer(image_file, numpy.uint8, count * 28 * 28, offset=16)
-        labels = numpy.frombuffer(label_file, numpy.uint8, count, offset=8)
-    except OSError as error:
-        if os.environ.get("RANK", "0") == "0":
-            print(
-                f"Using a generated stand-in, not Fashion-MNIST: {error}. Accuracies will differ "
-                "from the course's. With a network, run `distlab data fetch`.",
-                file=sys.stderr,
-            )
-        pixels, labels = _stand_in(split, count)
-    images = torch.from_numpy(pixels.astype(numpy.float32)).view(count, 1, 28, 28)
+    return count
+
+
+def _as_tensors(
+    pixels: "numpy.ndarray", labels: "numpy.ndarray"
+) -> tuple["torch.Tensor", "torch.Tensor"]:
+    import numpy
+    import torch
+
+    images = torch.from_numpy(pixels.astype(numpy.float32)).view(-1, 1, 28, 28)
     return images.div_(255).sub_(MEAN).div_(DEVIATION), torch.from_numpy(labels.astype(numpy.int64))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
+from distlab import addresses
 from distlab.storage import write_aside
 from distlab.tasks import Task
 
@@ -73,12 +74,12 @@ def download(file: DataFile, mirrors: Iterable[str], folder: Path) -> None:
             with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
                 packed = response.read(file.size + 1024)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            reasons.append(f"{url}: {error}")
+            reasons.append(addresses.hide(mirror.rstrip("/"), f"{url}: {error}"))
             continue
         if _verified(file, packed):
             for left in folder.glob(f".{file.name}.*.part"):  # by a fetch that was killed
                 left.unlink()
             write_aside(folder / file.name, packed)
             return
-        reasons.append(f"{url}: incomplete or wrong content")
+        reasons.append(f"{addresses.hide(url)}: incomplete or wrong content")
     raise Unavailable("; ".join(reasons))

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from distlab import stand_in
 from distlab.display.notebook import PALETTE
 
 DPI = 130
@@ -30,6 +31,13 @@ def style(axes: Axes, title: str, x: str = "", y: str = "") -> Axes:
 
 
 def png(drawn: Figure) -> bytes:
+    if stand_in.is_used() and not drawn.findobj(lambda part: part.get_gid() == stand_in.NAME):
+        drawn.suptitle(
+            f"{drawn.get_suptitle()}\nData: {stand_in.DESCRIPTION}".strip(),
+            color=PALETTE[5],
+            size=10,
+            gid=stand_in.NAME,
+        )
     buffer = io.BytesIO()
     drawn.savefig(buffer, format="png", metadata={"Software": None})
     return buffer.getvalue()

@@ -19,7 +19,7 @@ def suite_picture(report: Report) -> bytes:
         own = [it for it in measured if it[0].ranks == count]
         rows = [names.index(it.name) - 0.4 + (place + 0.5) * height for it, _ in own]
         columns = (
-            [it.samples_per_second for _, it in own],
+            [it.samples_per_second or 0 for _, it in own],
             [100 * (report.efficiency(it) or 0) for it, _ in own],
             [it.peak_memory_mb or 0 for _, it in own],
         )
@@ -31,7 +31,9 @@ def suite_picture(report: Report) -> bytes:
         panels[0].set_xscale("log")
         panels[0].set_xlim(left=1)
         panels[2].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    panels[0].set_yticks(range(len(names)), names)
+    generated = {it.name for it in report.runs if it.on_stand_in}
+    labels = [f"{name} (stand-in data)" if name in generated else name for name in names]
+    panels[0].set_yticks(range(len(names)), labels)
     panels[0].invert_yaxis()
     drawn.supxlabel(f"Measured on {report.machine}", size=9)
     return figures.png(drawn)

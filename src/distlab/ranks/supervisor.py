@@ -14,7 +14,7 @@ from functools import partial
 
 import psutil
 
-from distlab import machine
+from distlab import machine, stand_in
 from distlab.diagnosis import endings
 from distlab.diagnosis.evidence import Raised, RankState
 from distlab.findings import Finding, RunFailed
@@ -296,6 +296,8 @@ class _Launch:
     def _hear_rank(self, rank: _Rank) -> bool:
         messages = rank.channel.receive_ready()
         for message in messages or ():
+            if isinstance(message, Scalars | wire.Returned) and message.on_stand_in:
+                stand_in.mark()
             if isinstance(message, Scalars | Traced):
                 self._observer.recorded(message)
             elif isinstance(message, Raised):

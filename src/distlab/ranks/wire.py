@@ -51,6 +51,7 @@ class Returned:
     """Rank to caller: its function's result, packed by `shipping`."""
 
     payload: bytes
+    on_stand_in: bool
 
 
 class Channel:

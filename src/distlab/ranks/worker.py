@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy
 import torch
 
-from distlab import context
+from distlab import context, stand_in
 from distlab.probes import audit, emulator, failures, watching
 from distlab.ranks import engines, shipping, stacks, tuning, wire
 from distlab.storage import shorten_tmpdir
@@ -54,7 +54,7 @@ def run(
             result = _call(parcel)
         finally:
             end_audit()
-        report: object = wire.Returned(shipping.pack_result(result, parcel))
+        report: object = wire.Returned(shipping.pack_result(result, parcel), stand_in.is_used())
     except BaseException as error:
         report = failures.describe(error)
     _flush_files()

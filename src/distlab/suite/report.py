@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from distlab import stand_in
 from distlab.workloads.settings import Metric, Result
 
 VERSION = 1
@@ -17,11 +18,16 @@ class Run:
     why: str = ""
     result: Result | None = None
 
+    @property
+    def on_stand_in(self) -> bool:
+        return bool(self.result and self.result.data == stand_in.DESCRIPTION)
+
 
 def judge(name: str, ranks: int, result: Result, quick: bool) -> Run:
     """A quick run shows only that the workload trains. A full one must beat its baseline."""
     faults = (
         (not result.steps_this_run, "it made no step"),
+        (result.failure, result.failure or ""),
         (result.stopped_by, f"it was stopped by {result.stopped_by}"),
         (result.ranks != ranks, f"it ran on {result.ranks} ranks"),
         (not result.metric.is_measured, "its metric is not a number"),
@@ -53,7 +59,7 @@ class Report:
         speeds = {
             it.ranks: it.result.samples_per_second / it.ranks
             for it in self.runs
-            if it.name == run.name and it.result and it.result.steps_this_run
+            if it.name == run.name and it.result and it.result.samples_per_second
             if it.result.hardware == run.result.hardware
         }
         comparable = run.ranks in speeds and len(speeds) > 1
@@ -72,10 +78,10 @@ class Report:
         if not (it := run.result):
             return [run.name, str(run.ranks), *[""] * 7, run.status]
         return [
-            run.name,
+            f"{run.name} ({stand_in.NAME})" if run.on_stand_in else run.name,
             str(run.ranks),
             it.hardware,
-            f"{it.samples_per_second:,.0f}",
+            _shown(it.samples_per_second, "{:,.0f}"),
             _shown(self.efficiency(run), "{:.0%}"),
             _shown(it.peak_memory_mb, "{:,.0f}"),
             _shown(it.metric.value, it.metric.name + " {:.3g}"),
@@ -91,6 +97,11 @@ class Report:
         aligned = (zip(row, "<><>>><>><", widths, strict=True) for row in rows)
         table = ("  ".join(f"{cell:{side}{n}}" for cell, side, n in it).rstrip() for it in aligned)
         reasons = dict.fromkeys(f"{it.name} {it.status}: {it.why}" for it in self.runs if it.why)
+        reasons |= dict.fromkeys(
+            f"{it.name} ran on {it.result.data}."
+            for it in self.runs
+            if it.on_stand_in and it.result
+        )
         note = " Quick runs need not beat their baselines." * self.quick
         end = f"Measured on {self.machine}.{note}\nThe JSON, the plot and the logs: {self.folder}"
         return "\n".join([*table, "", *reasons, end])

@@ -18,6 +18,7 @@ from distlab.storage import learner_folder
 from distlab.suite.report import Run, judge, read_result
 from distlab.workloads.settings import NAMES, lacking
 
+_SAVING = ("--checkpoint", "--checkpoint-every")
 _ENDED = r"COMPLETED|FAILED|CANCELLED|TIMEOUT|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|BOOT_FAIL|DEADLINE"
 
 
@@ -50,20 +51,30 @@ def run(
         workload = next((it for it in job.command if it in NAMES), None)
         if workload and (problem := lacking(workload)) and (not site or site.runtime == "none"):
             return Run(name, ranks, "skipped", problem)
-        # Without its checkpoints: a run that resumed would measure little, or nothing.
+        command = _without_checkpoints(job.command)
         extra = [*["--quick"] * quick, "--time-to-target", f"--result={result}"]
         extra += [f"--size={size}"] if size else []
         on_gpus = device == "cuda" or (device == "auto" and job.gpus_per_node > 0)
         # Under Slurm, the rendered script demands the GPUs that it asks for.
         extra += [] if site and on_gpus else [f"--device={'cuda' if on_gpus else 'cpu'}"]
-        job = job.model_copy(update={"command": job.command + extra, "checkpoints": None})
-        result.unlink(missing_ok=True)
+        job = job.model_copy(update={"command": command + extra, "checkpoints": None})
         problem = _through_slurm(job, ranks, on_gpus, site, log) if site else _here(job, ranks, log)
         if result.exists() and not problem:
             return judge(name, ranks, read_result(json.loads(result.read_text())), quick)
     except BadInput as error:
         return Run(name, ranks, "failed", str(error))
     return Run(name, ranks, "failed", f"{problem or 'it left no result'}. {_last_words(log)}")
+
+
+def _without_checkpoints(command: list[str]) -> list[str]:
+    """A run that resumed would measure little, and one that saved would displace the real job's."""
+    kept, words = [], iter(command)
+    for word in words:
+        if word in _SAVING:
+            next(words, None)
+        elif word.partition("=")[0] not in _SAVING:
+            kept.append(word)
+    return kept
 
 
 def _last_words(log: Path) -> str:

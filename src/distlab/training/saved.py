@@ -11,8 +11,8 @@ from torch import nn
 
 from distlab.findings import BadInput
 from distlab.training import state, tensors
-from distlab.training.store import Damaged, Store
-from distlab.training.together import on_every_rank, on_rank_0
+from distlab.training.store import MANIFEST, Damaged, Store
+from distlab.training.together import Together
 from distlab.training.world import World
 
 STATE = "state.json"
@@ -74,13 +74,16 @@ class Saved:
 
 def newest(store: Store, world: World, damaged: set[str], only: str = "") -> Saved | None:
     """The sound checkpoint of the latest step. Those that are skipped are added to `damaged`."""
-    failing = f"The checkpoints in {store.target} can't be read"
+    together = Together(world, store, f"The checkpoints in {store.target} can't be read")
 
-    def complete() -> list[str]:
-        return [it for it in store.names() if only in ("", it) and store.is_complete(it)]
+    def finished() -> list[str]:
+        names = (name for name in store.names() if only in ("", name))
+        return [name for name in names if store.condition(name) != "unfinished"]
 
     def examine(name: str) -> str:
         try:
+            if store.condition(name) == "unknown":
+                raise Damaged(f"it has no {MANIFEST}. If it is a copy, copy that file too")
             digests = store.manifest(name)
             if not digests.keys() >= {STATE, tensors.METADATA}:
                 raise Damaged("its manifest is incomplete")
@@ -98,13 +101,18 @@ def newest(store: Store, world: World, damaged: set[str], only: str = "") -> Sav
         opened.append(Saved(store.where(name), content, files, metadata))
 
     opened: list[Saved] = []
-    for name in on_rank_0(world, complete, failing):
-        if fault := max(on_every_rank(world, partial(examine, name), failing)):
-            world.warn(f"Skipping {store.where(name)}, which is damaged: {fault}.")
+    faults = []
+    for name in together.on_rank_0(finished):
+        if fault := store.hide(max(together.on_every_rank(partial(examine, name)))):
+            faults.append(f"{store.where(name)}, which is damaged: {fault}.")
             damaged.add(name)
         else:
-            on_every_rank(world, partial(read, name), failing)
+            for fault in faults:
+                world.warn(f"Skipping {fault}")
+            together.on_every_rank(partial(read, name))
             return opened[0]
-    if damaged:  # to begin again unasked would soon replace what might yet be rescued
-        raise BadInput(f"Every checkpoint in {store.target} is damaged. {AFRESH}")
+    if faults:  # to begin again unasked would pass for a resume
+        raise BadInput(
+            f"Every checkpoint in {store.target} is damaged. The newest is {faults[0]} {AFRESH}"
+        )
     return None

@@ -2,7 +2,8 @@
 
 A bucket has no atomic rename, so nothing here renames a folder. Each save writes to a new name, and
 its last act is one small file, the manifest, which appears whole or not at all. A folder without
-one is not a checkpoint.
+one is not a checkpoint. Its first act is a mark that the save is unfinished, and only a folder with
+that mark is ever taken for rubbish: one with neither has lost its manifest, perhaps in a copy.
 """
 
 import hashlib
@@ -13,15 +14,17 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import fsspec
 
+from distlab import addresses
 from distlab.findings import BadInput, Explained
 from distlab.storage import write_aside
 
 VERSION = 1
 MANIFEST = "manifest.json"
+UNFINISHED = "unfinished"
 _NAME = re.compile(r"step-(\d{8,})-[0-9a-f]{8}")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
@@ -72,9 +75,12 @@ def _s3_options() -> dict[str, Any]:
 
 
 class Store:
+    """`target` is the address without its password, to show."""
+
     def __init__(self, target: str | os.PathLike[str]) -> None:
-        self.target = os.fspath(target)
-        scheme, remote, rest = self.target.partition("://")
+        self._address = os.fspath(target)
+        self.target = addresses.hide(self._address)
+        scheme, remote, rest = self._address.partition("://")
         if not (rest if remote else self.target.strip()):
             raise BadInput(f"A checkpoint needs a folder or a bucket, not {self.target!r}.")
         self.local = not remote or scheme == "file"
@@ -82,17 +88,23 @@ class Store:
             self._root = str(Path(rest or self.target).expanduser().absolute())
             self._files, self.target = fsspec.filesystem("file"), self._root
             return
+        if scheme in _EXTRAS and addresses.has_password(self._address):
+            raise BadInput(f"{self.target} holds a key. Give that in the cloud's own variables.")
         try:
             options = _s3_options() if _EXTRAS.get(scheme) == "s3" else {}
             # Other ranks write here too, so a remembered listing would soon be wrong.
             options["use_listings_cache"] = False
-            self._files, self._root = fsspec.url_to_fs(self.target, **options)
+            self._files, self._root = fsspec.url_to_fs(self._address, **options)
         except ImportError as error:
             cure = f"pip install '.[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else ""
             why = f"In distlab's source folder, run: {cure}" if cure else error
             raise BadInput(f"{self.target} needs a package that is missing. {why}") from None
-        except ValueError as error:
-            raise BadInput(f"{self.target} can't be opened: {error}") from None
+        except Exception as error:  # some protocols log in here, each with errors of its own
+            raise BadInput(f"{self.target} can't be opened: {self.hide(str(error))}") from None
+
+    def hide(self, text: str) -> str:
+        """Return a library's message without the address's password."""
+        return addresses.hide(self._address, text)
 
     def where(self, name: str) -> str:
         return f"{self.target.rstrip('/')}/{name}"
@@ -102,8 +114,11 @@ class Store:
 
     def names(self) -> list[str]:
         """Every save, finished or not, from the latest step back."""
-        names = [it for it in self._list("") if step_of(it) is not None]
+        names = [it for it in self.entries() if step_of(it) is not None]
         return sorted(names, key=lambda name: (step_of(name), name), reverse=True)
+
+    def entries(self) -> list[str]:
+        return self._list("")
 
     def _list(self, name: str) -> list[str]:
         try:
@@ -112,8 +127,18 @@ class Store:
             return []
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
-    def is_complete(self, name: str) -> bool:
-        return MANIFEST in self._list(name)
+    def condition(self, name: str) -> Literal["complete", "unfinished", "unknown"]:
+        files = set(self._list(name)) - {name}  # some buckets list a folder as its own file
+        if MANIFEST in files:
+            return "complete"
+        return "unfinished" if UNFINISHED in files or not files else "unknown"
+
+    def begin(self, name: str) -> None:
+        with self.write(f"{name}/{UNFINISHED}"):
+            pass
+
+    def read_whole(self, name: str) -> bytes:
+        return self._files.cat_file(self._path(name))
 
     def read(self, name: str) -> IO[bytes]:
         return self._files.open(self._path(name), "rb")
@@ -172,8 +197,10 @@ class Store:
         return digests
 
     def remove(self, name: str) -> None:
-        """The manifest goes first, so that a kill here leaves no checkpoint with files missing."""
-        for file in sorted(self._list(name), key=lambda file: file != MANIFEST):
+        """Marked first, so that a kill here leaves an unfinished save and not a damaged one."""
+        if self.condition(name) != "unfinished":
+            self.begin(name)
+        for file in sorted(self._list(name), key=lambda it: (it != MANIFEST) + (it == UNFINISHED)):
             self.remove_file(f"{name}/{file}")
         if self.local:
             with suppress(FileNotFoundError):

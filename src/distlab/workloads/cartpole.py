@@ -61,7 +61,7 @@ def advantages(values: list[float], fell: bool) -> list[float]:
 class CartPole(Workload):
     metric_name, baseline_name = "return", "the aim"
     batch_size, epochs, learning_rate = 16, 1, 1e-2
-    test_batch_size = 25
+    test_batch_size, data_name = 25, "its own games of CartPole"
 
     def __init__(self, settings: Settings) -> None:
         if settings.data:

@@ -6,11 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from distlab.data import fashion_mnist
+from distlab import stand_in
+from distlab.data import fashion
 from distlab.data.own.folders import by_class, read_picture
 from distlab.data.splitting import hold_out
+from distlab.findings import BadInput
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Classification, fingerprint
+
+NAME = "Fashion-MNIST"
+Pictures = tuple[torch.Tensor, torch.Tensor]
 
 
 def classifier(width: int = 16, classes: int = 10) -> nn.Sequential:
@@ -29,21 +34,35 @@ def classifier(width: int = 16, classes: int = 10) -> nn.Sequential:
     )
 
 
+def course_pictures(settings: Settings, *counts: int | None) -> tuple[str, list[Pictures]]:
+    """Return the data's name, and its two splits. The stand-in serves only if it was asked for."""
+    name, load = NAME, fashion.real
+    if settings.data == stand_in.NAME:
+        name, load = stand_in.DESCRIPTION, fashion.generated
+    try:
+        return name, list(map(load, ("train", "test"), counts))
+    except OSError as error:
+        raise BadInput(
+            f"{NAME} is not on this machine: {error}. Run `distlab data fetch fashion`, or train "
+            f"on generated pictures with --data {stand_in.NAME}."
+        ) from None
+
+
 class Fashion(Classification):
     baseline_name = "a linear model"
     batch_size, epochs, learning_rate = 128, 3, 3e-3
 
     def __init__(self, settings: Settings) -> None:
         self.width, self.classes = settings.choose(16, 64, 256), 10
-        if settings.data:
-            self.train, self.test = self._own(Path(settings.data))
+        if settings.own_data:
+            self.train, self.test = self._own(Path(settings.own_data))
             self.epochs = max(3, -(-20_000 // len(self.train[0]))) if not settings.quick else 3
         else:
-            self.train = fashion_mnist("train", 6000 if settings.quick else None)
-            self.test = fashion_mnist("test", 1000 if settings.quick else None)
+            counts = (6000, 1000) if settings.quick else (None, None)
+            self.data_name, (self.train, self.test) = course_pictures(settings, *counts)
         self.train_samples, self.test_samples = len(self.train[0]), len(self.test[0])
 
-    def _own(self, folder: Path) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    def _own(self, folder: Path) -> list[Pictures]:
         """Each picture in grey, at 28 by 28 pixels."""
         paths, labels = by_class(folder)
         small = [read_picture(it).convert("L").resize((28, 28)).tobytes() for it in paths]

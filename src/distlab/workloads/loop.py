@@ -126,10 +126,13 @@ def train(
     if settings.checkpoint is not None:
         config = {name: getattr(settings, name) for name in ("workload", "quick", "seed")}
         config |= {"batch_size": sampler.batch_size, "samples": sampler.samples}
-        config |= {"size": settings.size, "own_data": bool(settings.data)}
+        config |= {"size": settings.size, "own_data": bool(settings.own_data)}
         config |= {"column": settings.column, "data_sha256": workload.data_sha256}
-        checkpoints = Checkpoints(settings.checkpoint, trainer.parts(), config=config)
+        parts = trainer.parts()
+        checkpoints = Checkpoints(settings.checkpoint, parts, config=config, data=workload.data)
         step = checkpoints.resume()
+        if checkpoints.resumed:
+            scoring.require_same_data(checkpoints.resumed, workload, trainer.model)
         if step >= last:
             world.warn(
                 f"Nothing to train: {checkpoints.latest} is already at step {step}, and this run "
@@ -140,7 +143,7 @@ def train(
 
     first, samples, stopped, unsaved, reached = step, 0, 0, None, None
     stopwatch, reported = Stopwatch(device), time.perf_counter()
-    cold_samples, cold_seconds = 0, 0.0
+    cold_samples, cold_seconds, failure = 0, 0.0, None
     with profile as profiler:
         while step < last and not stopped:
             samples += len(sampler.batch())
@@ -155,6 +158,11 @@ def train(
                 say(f"step {step} of {last}: loss {loss:.4f}")
                 reported = time.perf_counter()
             due = ending or step % (settings.checkpoint_every or CHECKPOINT_EVERY) == 0
+            # Saving such a model would soon displace every sound checkpoint.
+            if not math.isfinite(loss) or (due and not scoring.has_finite_weights(trainer.model)):
+                what = "a weight" if math.isfinite(loss) else "the loss"
+                failure = f"{what} is not a finite number at step {step}"
+                break
             if checkpoints and due:
                 unsaved = _save(checkpoints, step, world, last=bool(ending))
             if profiler:
@@ -165,9 +173,13 @@ def train(
                         reached = so_far
     seconds = stopwatch.seconds()
 
+    if checkpoints:
+        checkpoints.close()
+
     metric = scoring.metric(workload, {}, {})
-    if not stopped:
+    if not stopped and not failure:
         metric = scoring.measure(workload, trainer.model, world)
+        failure = scoring.fault_of(metric, trainer.model)
     if settings.time_to_target and metric.beats_baseline and step > first:
         reached = reached or seconds
     return Result(
@@ -175,7 +187,7 @@ def train(
         world.size,
         step,
         step - first,
-        (samples - cold_samples) / (seconds - cold_seconds),
+        (samples - cold_samples) / (seconds - cold_seconds) if samples > cold_samples else None,
         metric,
         scoring.weights_sha256(trainer.model),
         checkpoints.latest if checkpoints else None,
@@ -184,7 +196,9 @@ def train(
         seconds,
         reached,
         max(world.gather(_peak_bytes(device))) / 1e6,
-        workload.sample(trainer.model) if world.rank == 0 and not stopped else None,
+        workload.sample(trainer.model) if world.rank == 0 and not (stopped or failure) else None,
+        data=workload.data,
+        failure=failure,
         **scoring.hardware(device, world),
     )
 

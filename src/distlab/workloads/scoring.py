@@ -8,8 +8,10 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from distlab import addresses, stand_in
+from distlab.data import fashion
 from distlab.findings import BadInput
-from distlab.training.saved import newest
+from distlab.training.saved import Saved, newest
 from distlab.training.store import Store, step_of
 from distlab.training.world import World
 from distlab.workloads.settings import Metric, Result, Settings
@@ -55,6 +57,34 @@ def metric(workload: Workload, values: dict[str, float], baselines: dict[str, fl
     )
 
 
+def fault_of(metric: Metric, model: nn.Module) -> str | None:
+    """Return why a finished model is of no use, if it is not."""
+    if not has_finite_weights(model):
+        return "its weights are not all finite numbers"
+    return None if metric.is_measured else f"its {metric.name} is not a finite number"
+
+
+def has_finite_weights(model: nn.Module) -> bool:
+    return bool(torch.stack([weight.isfinite().all() for weight in model.parameters()]).all())
+
+
+def require_same_data(saved: Saved, workload: Workload, model: nn.Module) -> None:
+    """Refuse a loaded checkpoint that was trained on other data than the workload's."""
+    before, config = saved.content.get("data"), saved.content["config"]
+    # The first release did not record a fall-back on the stand-in. A real model can't score there.
+    if not before and config["workload"] == "fashion" and workload.data_sha256 is None:
+        images, labels = on_device(fashion.generated("test", 1000), model)
+        with torch.no_grad():
+            if (model(images).argmax(1) == labels).float().mean() > 0.5:
+                before = stand_in.DESCRIPTION
+    if before not in (None, workload.data) or workload.data_sha256 != config.get("data_sha256"):
+        cure = f" Give --data {stand_in.NAME}." if before == stand_in.DESCRIPTION else ""
+        raise BadInput(
+            f"{saved.path} was trained on other data: it had {before or 'another file'}, and this "
+            f"run has {workload.data}.{cure}"
+        )
+
+
 def weights_sha256(model: nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in model.state_dict().items():
@@ -81,24 +111,33 @@ def evaluate(
     one = step_of(name) is not None
     saved = newest(Store((folder + slash or ".") if one else target), World(), set(), name * one)
     if not saved:
-        raise BadInput(f"There is no complete checkpoint in {target}.")
+        raise BadInput(f"There is no complete checkpoint in {addresses.hide(target)}.")
     config = saved.content["config"]
     if "workload" not in config or expected not in (None, config["workload"]):
         raise BadInput(f"{saved.path} was not written by `distlab train {expected or 'WORKLOAD'}`.")
-    if bool(data) != config.get("own_data", False):
-        cure = "Leave --data out." if data else "Give the same --data again."
-        raise BadInput(
-            f"{saved.path} was trained on {'the default' if data else 'your'} data. {cure}"
-        )
+    if (data not in (None, stand_in.NAME)) != config.get("own_data", False):
+        cure = "Give the same --data again." if config.get("own_data") else "Leave --data out."
+        whose = "your" if config.get("own_data") else "the default"
+        raise BadInput(f"{saved.path} was trained on {whose} data. {cure}")
     chosen = {key: config[key] for key in ("workload", "quick", "size", "column") if key in config}
     workload = load(Settings(**chosen, data=data))
-    if workload.data_sha256 != config.get("data_sha256"):
-        raise BadInput(
-            f"{saved.path} was trained on other data, so nothing is known to be held out."
-        )
     model = workload.model().to(device)
-    saved.load({"model": model})
+    if workload.data_sha256 == config.get("data_sha256"):  # or the model may have another shape
+        saved.load({"model": model})
+    require_same_data(saved, workload, model)
     scored = measure(workload, model, World())
-    digest, sample = weights_sha256(model), workload.sample(model)
-    about = {"sample": sample, **hardware(device, World())}
-    return Result(config["workload"], 1, saved.step, 0, 0.0, scored, digest, saved.path, **about)
+    failure = fault_of(scored, model)
+    return Result(
+        config["workload"],
+        ranks=1,
+        steps=saved.step,
+        steps_this_run=0,
+        samples_per_second=None,
+        metric=scored,
+        weights_sha256=weights_sha256(model),
+        checkpoint=saved.path,
+        sample=None if failure else workload.sample(model),
+        data=workload.data,
+        failure=failure,
+        **hardware(device, World()),
+    )

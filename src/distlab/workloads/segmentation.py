@@ -5,6 +5,7 @@ depends on what is in it.
 """
 
 import io
+import math
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,13 @@ from torchvision.models.detection import MaskRCNN, faster_rcnn, mask_rcnn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign, masks_to_boxes
 
-from distlab.data import fashion_mnist, scenes
+from distlab.data import scenes
 from distlab.data.own.coco import read_coco
 from distlab.data.own.folders import read_picture
 from distlab.data.own.text import read_bytes
 from distlab.data.splitting import hold_out
 from distlab.findings import BadInput
+from distlab.workloads.fashion import course_pictures
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 
@@ -55,8 +57,8 @@ class Segmentation(Workload):
     def __init__(self, settings: Settings) -> None:
         self.width, self.side = settings.choose((48, scenes.SIDE), (128, 320), (256, 800))
         self.own = None
-        if settings.data:
-            self.own, self.classes = read_coco(Path(settings.data))
+        if settings.own_data:
+            self.own, self.classes = read_coco(Path(settings.own_data))
             contents = [fingerprint([read_bytes(it.path)]) for it in self.own]
             self.sides, self.epochs = hold_out(contents, share=0.15, most=1000), 20
             self.data_sha256 = fingerprint((contents[n], self.own[n].things) for n in self.order())
@@ -65,7 +67,8 @@ class Segmentation(Workload):
                     raise BadInput(f"{it.path} is not {it.width} by {it.height}, as it is listed.")
             self.train_samples, self.test_samples = map(len, self.sides)
         else:
-            self.items, self.classes = (fashion_mnist("train", 20_000), fashion_mnist("test")), 10
+            self.data_name, self.items = course_pictures(settings, 20_000, None)
+            self.classes = 10
             self.train_samples, self.test_samples = (160, 20) if settings.quick else (12_000, 300)
 
     def model(self) -> nn.Module:
@@ -160,7 +163,9 @@ class Segmentation(Workload):
             judge.evaluate()
             judge.accumulate()
             judge.summarize()
-        return {self.metric_name: float(judge.stats[1]), "mask AP": float(judge.stats[0])}
+        # COCO's code for "no held-out picture holds anything" is -1.
+        overall, at_half = (float(it) if it >= 0 else math.nan for it in judge.stats[:2])
+        return {self.metric_name: at_half, "mask AP": overall}
 
     def baselines(self) -> dict[str, float]:
         return {self.metric_name: AIM}

@@ -1,11 +1,13 @@
 """What to train and what came of it. No torch here, so that a mistyped flag is refused at once."""
 
 import difflib
+import json
 import math
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+from distlab import stand_in
 from distlab.findings import BadInput
 
 #: Each workload, the extra that it needs, and that extra's modules.
@@ -60,6 +62,10 @@ class Settings:
     column: str | None = None
     time_to_target: bool = False
 
+    @property
+    def own_data(self) -> str | None:
+        return None if self.data == stand_in.NAME else self.data
+
     def choose(self, small: _Choice, medium: _Choice, large: _Choice) -> _Choice:
         return (small, medium, large)[SIZES.index(self.size)]
 
@@ -78,6 +84,8 @@ class Settings:
         require_size(self.size)
         if self.data == "":
             raise BadInput("--data is empty.")
+        if self.data == stand_in.NAME and self.workload not in ("fashion", "segmentation"):
+            raise BadInput(f"Only fashion and segmentation have a {stand_in.NAME}.")
         if self.column is not None and not (self.workload == "forecast" and self.data):
             raise BadInput("--column goes with forecast's --data.")
 
@@ -105,10 +113,10 @@ class Metric:
         return self.value > self.baseline if self.higher_is_better else self.value < self.baseline
 
     def __str__(self) -> str:
-        text = f"{self.name} {self.value:.4g} ({self.baseline_name}: {self.baseline:.4g})"
+        text = f"{self.name} {_shown(self.value)} ({self.baseline_name}: {_shown(self.baseline)})"
         for name, it in self.others.items():
-            against = "" if it["baseline"] is None else f" ({it['baseline']:.4g})"
-            text += f", {name} {it['value']:.4g}{against}"
+            against = "" if it["baseline"] is None else f" ({_shown(it['baseline'])})"
+            text += f", {name} {_shown(it['value'])}{against}"
         return text
 
 
@@ -118,8 +126,8 @@ class Result:
     ranks: int
     steps: int
     steps_this_run: int
-    #: Without the first few steps, which warm up.
-    samples_per_second: float
+    #: Without the first few steps, which warm up. None if no step was made.
+    samples_per_second: float | None
     metric: Metric
     weights_sha256: str
     checkpoint: str | None = None
@@ -140,6 +148,10 @@ class Result:
     #: The GPUs' model, and whether some ranks were on the same one.
     gpu: str | None = None
     gpu_shared: bool = False
+    #: What it was trained and scored on. None in a result from before this was recorded.
+    data: str | None = None
+    #: Why the model is of no use, such as a loss that is not a number.
+    failure: str | None = None
 
     @property
     def hardware(self) -> str:
@@ -149,4 +161,15 @@ class Result:
         return "CPU" if self.device else "an unrecorded device"
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """JSON has no NaN or infinity, so they become null."""
+        return json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
+
+    def __str__(self) -> str:
+        speed = self.samples_per_second
+        measured = f", {speed:,.0f} samples/s on {self.hardware}" if speed else ""
+        caveat = f", on {self.data}" if self.data == stand_in.DESCRIPTION else ""
+        return f"{self.workload} at step {self.steps}{measured}: {self.metric}{caveat}"
+
+
+def _shown(value: float | None) -> str:
+    return "none" if value is None else f"{value:.4g}"

@@ -92,6 +92,8 @@ class Speech(Workload):
         clips = read_clips(Path(settings.data or sources.find("speech")))
         texts, sounds = [it.text for it in clips], [it.samples.tobytes() for it in clips]
         self.data_sha256 = fingerprint(sorted((it.text, len(it.samples)) for it in clips))
+        sources_sha256 = fingerprint(sorted((it.text, it.source, len(it.samples)) for it in clips))
+        self.data_name = f"the recordings with SHA-256 {sources_sha256}"
         sides = hold_out(texts, sounds, share=0.12, most=1000)
         self.sounds = [[spectrogram(clips[it]) for it in side] for side in sides]
         self.texts = [[texts[it] for it in side] for side in sides]

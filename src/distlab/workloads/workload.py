@@ -29,8 +29,15 @@ class Workload(ABC):
     test_batch_size = 250
     #: Of data from files, so that a checkpoint is not used with other data.
     data_sha256: str | None = None
+    #: What tells this data from any other, where `data_sha256` does not.
+    data_name: str | None = None
     #: Where samples have an order of their own: the places of those trained on, and those held out.
     sides: tuple[list[int], list[int]]
+
+    @property
+    def data(self) -> str:
+        """Name the data, for checkpoints and results."""
+        return self.data_name or f"the data with SHA-256 {self.data_sha256}"
 
     def order(self) -> list[int]:
         return [*self.sides[0], *self.sides[1]]

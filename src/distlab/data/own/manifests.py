@@ -19,6 +19,7 @@ _TEXT = ("text", "transcript", "transcription", "sentence")
 #: Some tools count these in seconds, and others in samples.
 _BOUNDS = re.compile(r"(start|begin|stop|end)(_?(time|sec|seconds|ms))?")
 _NO_VALUE = ("null", "NULL", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "\\N")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _EXAMPLE = '{"audio_filepath": "a.wav", "text": "..."}'
 
 
@@ -35,7 +36,7 @@ class Entry:
 
 def read_manifest(path: Path) -> list[Entry]:
     text = read_text(path)
-    is_json = re.match(r"\s*(\[\s*)?\{", text)
+    is_json = re.search(r'(?m)^\s*(\[\s*)?\{\s*"', text)
     records = _from_json(text, path) if is_json else _from_table(text, path)
     return [_entry(record, where) for where, record in records]
 
@@ -63,7 +64,7 @@ def _entry(record: Mapping[str, Any], where: str) -> Entry:
             "seconds."
         )
     offset, duration = (_seconds(record, key, where) for key in ("offset", "duration"))
-    return Entry(where, files[0], record[keys[0]], offset, duration)
+    return Entry(where, files[0], _COLOUR.sub("", record[keys[0]]), offset, duration)
 
 
 def _seconds(record: Mapping[str, Any], key: str, where: str) -> float | None:
