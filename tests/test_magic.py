@@ -168,3 +168,31 @@ print(place.value, bytes(picture.value) == first)
     output = kernel.run(code)
     assert output.text == "2 of 6 True\n1 of 6 True\n"
     assert {"image/png", "application/vnd.jupyter.widget-view+json"} <= output.displays[0].keys()
+
+
+@pytest.mark.parametrize("cell", ["2 --out kept\n1 / 0", "--out=kept\n1 +", "two --out kept\n1"])
+def test_a_failed_cell_leaves_no_earlier_results_under_its_name(kernel, cell):
+    kernel.run("%%ranks 2 --out kept\nrank")
+    assert kernel.run(f"%%ranks {cell}").error
+    assert "did not finish" in kernel.run("kept.results").error
+    assert kernel.run("kept.previous.results").shown == "[0, 1]"
+    kernel.run("%%ranks 2 --out kept\nkept.results[rank] + 5")
+    assert kernel.run("kept.results").shown == "[5, 6]"
+
+
+WRAP = "net = torch.nn.parallel.DistributedDataParallel(net)"
+STEP = "net(torch.ones(1)).backward(); torch.optim.SGD(net.parameters(), 1).step()"
+
+
+@pytest.mark.parametrize("first", [WRAP, STEP])
+def test_a_cell_is_told_that_an_earlier_cells_change_is_not_there(kernel, first):
+    def noted(cell):
+        output = kernel.run(f"%%ranks 2 --device cpu\n{cell}")
+        assert not output.error
+        return "gets the notebook's `net`" in output.shown
+
+    kernel.run("net = torch.nn.Linear(1, 1)\ndef score():\n    return net(torch.ones(1))")
+    cells = ["score()", first, first, "score()", "net.weight", "net = 1\nnet"]
+    assert list(map(noted, cells)) == [False, False, False, True, True, False]
+    kernel.run("net.load_state_dict(torch.nn.Linear(1, 1).state_dict())")
+    assert not noted("score()")

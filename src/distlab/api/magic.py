@@ -2,11 +2,14 @@
 
 import argparse
 import os
+import re
 import shlex
 import sys
+from collections import ChainMap
+from dataclasses import replace
 from typing import Any, NoReturn
 
-from distlab import storage
+from distlab import stand_in, storage
 from distlab.findings import BadInput, RunFailed
 
 USAGE = (
@@ -24,6 +27,7 @@ def register(shell: Any) -> None:
     """Add the magic, and warm the fork server while the learner reads."""
     shell.register_magic_function(lambda line, cell: ranks(shell, line, cell), "cell", "ranks")
     shell.find_cell_magic("ranks").__doc__ = ranks.__doc__
+    shell.events.register("post_run_cell", _label_stand_in)
     if sys.platform == "linux":
         from distlab.ranks import servers
 
@@ -62,29 +66,53 @@ def ranks(shell: Any, line: str, cell: str) -> None:
     of `distlab.launch`. `--out NAME` stores the run: `NAME.results` holds the cell's last
     expression on each rank.
     """
-    from distlab.api import checking, launching
+    from distlab.api import checking, copies, launching
     from distlab.checks.verdict import is_blank
+    from distlab.display.verdicts import notice
     from distlab.ranks import cells, launcher
 
+    # The blank line stands for "%%ranks", so that line numbers are those on the screen.
+    this = cells.Cell(f"cell {len(shell.history_manager.input_hist_raw) - 1}", f"\n{cell}")
+    namespace, named = shell.user_ns, re.search(r"--out[= ]+(\w+)", line)
+    earlier = namespace.get(named[1]) if named else None
+    earlier = earlier.previous if isinstance(earlier, copies.NoRun) else earlier
+    if named and isinstance(earlier, launching.Run):
+        namespace[named[1]] = copies.NoRun(named[1], this.name, earlier)
     options = vars(parse(line))
-    out, name = options.pop("out"), f"cell {len(shell.history_manager.input_hist_raw) - 1}"
+    out = options.pop("out")
     checked = launcher.Options(**options)
     try:
-        # The blank line stands for "%%ranks", so that line numbers are those on the screen.
-        function = cells.as_function(f"\n{cell}", f"<{name}>", shell.user_ns, keep_result=bool(out))
+        given = ChainMap({out: earlier} if isinstance(earlier, launching.Run) else {}, namespace)
+        function = cells.as_function(this.source, f"<{this.name}>", given, keep_result=bool(out))
     except SyntaxError as error:
         text = (error.text or "").strip()
         hint = "\nRanks run plain Python, with no % or ! commands." * text.startswith(("%", "!"))
         raise BadInput(
-            f"SyntaxError: {error.msg}\n  {name}, line {error.lineno}  {text}{hint}"
+            f"SyntaxError: {error.msg}\n  {this.name}, line {error.lineno}  {text}{hint}"
         ) from None
+    for note in copies.notes(this, namespace):
+        notice(note, "warning")
     try:
-        run = launching.launch_as(out or name, function, (), checked)
+        run = launching.launch_as(out or this.name, function, (), checked)
     except RunFailed as failure:
         if not is_blank(failure):
             raise
         place = failure.findings[0].locations[-1]
         checking.skipped(f"This cell needs the exercise in {place.file}, which is not yet written.")
         return
+    changed = set().union(*(outcome.changed for outcome in run.results))
+    copies.remember(this, changed - {out}, namespace)
     if out:
-        shell.user_ns[out] = run
+        namespace[out] = replace(run, results=[outcome.value for outcome in run.results])
+
+
+def _label_stand_in(result: Any) -> None:
+    """A number that a cell prints may come from data that a much earlier cell loaded."""
+    if stand_in.is_used():
+        from distlab.display.verdicts import notice
+
+        notice(
+            f"! This notebook's data is {stand_in.DESCRIPTION}\n"
+            "  For the real figures, run `distlab data fetch`, and restart the kernel.",
+            "warning",
+        )

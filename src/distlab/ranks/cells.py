@@ -6,6 +6,8 @@ import linecache
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,10 +25,64 @@ _ALWAYS_BINDS = (
 )
 
 
+@dataclass(frozen=True)
+class Cell:
+    """`name` is such as "cell 7"."""
+
+    name: str
+    source: str
+
+    def needs(self, namespace: Mapping[str, Any]) -> set[str]:
+        """Return the notebook's names that it reads, itself or through the notebook's functions."""
+        found = names_used(ast.parse(self.source), self.name)[0] & namespace.keys()
+        waiting = list(found)
+        for name in waiting:
+            value = namespace[name]
+            if isinstance(value, types.FunctionType) and value.__globals__ is namespace:
+                further = set(_loaded_inside(value.__code__)) & namespace.keys()
+                further -= found | PROVIDED | set(self._bound())
+                found |= further
+                waiting += further
+        return found
+
+    def bindings(self, name: str) -> set[str]:
+        """Return the statements that assign to a name."""
+        return self._bound().get(name, set())
+
+    def _bound(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for statement in ast.parse(self.source).body:
+            code = compile(ast.Module([statement], []), self.name, "exec")
+            for instruction in dis.get_instructions(code):
+                if instruction.opname == "STORE_NAME":
+                    found.setdefault(instruction.argval, set()).add(ast.dump(statement))
+        return found
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A cell's last expression on one rank, and the variables that it replaced or trained."""
+
+    value: Any
+    changed: set[str]
+
+
+def state_of(value: Any) -> tuple[int, int]:
+    """Return what differs once a name has a new value, or a tensor or a model is written to."""
+    writes = 0
+    if torch := sys.modules.get("torch"):
+        with suppress(RuntimeError):  # tensors from inference mode don't count their writes
+            if isinstance(value, torch.nn.Module):
+                writes = sum(weight._version for weight in value.parameters())
+            elif isinstance(value, torch.Tensor):
+                writes = value._version
+    return id(value), writes
+
+
 def as_function(
     source: str, filename: str, namespace: Mapping[str, Any], keep_result: bool
-) -> Callable[[], Any]:
-    """A function that runs `source` in a rank. It returns the last expression, or prints it."""
+) -> Callable[[], Outcome]:
+    """A function that runs `source` in a rank. It keeps the last expression, or prints it."""
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     tree = ast.parse(source, filename)
     needed, perhaps = names_used(tree, filename)
@@ -43,16 +99,24 @@ def as_function(
     return partial(_run, body, result, keep_result, **values)
 
 
-def _run(body: types.CodeType, result: types.CodeType, keep_result: bool, /, **values: Any) -> Any:
+def _run(
+    body: types.CodeType, result: types.CodeType, keep_result: bool, /, **values: Any
+) -> Outcome:
     namespace = vars(sys.modules["__main__"])
     namespace.update(
         values, rank=context.rank(), world_size=context.world_size(), device=context.device()
     )
+    before = {name: state_of(value) for name, value in namespace.items()}
     exec(body, namespace)
     value = eval(result, namespace)
     if value is not None and not keep_result:
         print(repr(value))
-    return value if keep_result else None
+    changed = {name for name, now in namespace.items() if before.get(name) != state_of(now)}
+    definitions = types.ModuleType | types.FunctionType | type
+    changed -= {
+        name for name in changed if name not in before and isinstance(namespace[name], definitions)
+    }
+    return Outcome(value if keep_result else None, changed)
 
 
 def names_used(tree: ast.Module, filename: str) -> tuple[set[str], set[str]]:

@@ -22,6 +22,7 @@ import cloudpickle
 
 from distlab import context
 from distlab.findings import BadInput
+from distlab.ranks import sharded
 
 _sent_classes: ContextVar[list[type]] = ContextVar("sent_classes")
 
@@ -51,7 +52,14 @@ class _Pickler(cloudpickle.Pickler):
         torch = sys.modules.get("torch")
         if torch and not self.under_torch and isinstance(obj, torch.Tensor):
             raise _HoldsTensors
+        of_torch = torch and isinstance(obj, torch.Tensor | torch.nn.Module)
+        if of_torch and (plain := sharded.whole(obj)) is not obj:
+            return _same, (plain,)
         return super().reducer_override(obj)
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _main_namespace() -> dict[str, Any]:
@@ -127,8 +135,9 @@ def pack_call(parcel: Parcel) -> bytes:
         names, value = _culprit(parcel, set())
         what = f"`{names[-1]}`" if names else "the function"
         route = f" It is reached through {' -> '.join(names[:-1])}." if names[1:] else ""
+        why = str(error).rstrip(".")
         raise BadInput(
-            f"Can't send {what} (a {type(value).__name__}) to the ranks: {error}.{route}\n"
+            f"Can't send {what} (a {type(value).__name__}) to the ranks: {why}.{route}\n"
             "Create it inside the cell or function instead, so that each rank has its own."
         ) from None
 
@@ -190,10 +199,12 @@ def unpack_call(data: bytes) -> Parcel:
 def pack_result(result: object, parcel: Parcel) -> bytes:
     try:
         return _dump(result, _ResultPickler, parcel)
+    except sharded.Bound as error:
+        raise TypeError(f"the result can't be sent back from the rank: {error}") from None
     except Exception as error:
         raise TypeError(
-            f"the result (a {type(result).__name__}) can't be sent back from the rank: {error}. "
-            "Return numbers, tensors or a state_dict()."
+            f"the result can't be sent back from the rank: {error}. "
+            "Return numbers, tensors, or lists and dicts of them."
         ) from error
 
 
@@ -201,5 +212,10 @@ def unpack_result(data: bytes, parcel: Parcel) -> Any:
     token = _sent_classes.set(parcel.classes)
     try:
         return _load(data)
+    except Exception as error:
+        raise BadInput(
+            f"The ranks finished, but a result can't be opened here: {type(error).__name__}: "
+            f"{error}\nReturn numbers, tensors, or lists and dicts of them."
+        ) from error
     finally:
         _sent_classes.reset(token)

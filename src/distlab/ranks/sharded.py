@@ -1,0 +1,44 @@
+"""Keep objects that belong to a group of ranks from travelling as if they were whole."""
+
+import sys
+from typing import Any
+
+_WHOLE_STATE = (
+    "On every rank, call get_model_state_dict(model, options=StateDictOptions("
+    "full_state_dict=True)), from torch.distributed.checkpoint.state_dict, and return that."
+)
+
+
+class Bound(TypeError):
+    """The message says what to send instead."""
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    """Import nothing: if the module is not loaded, none of its objects exist."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def whole(value: Any) -> Any:
+    """Return the value, or the plain tensor that it stands for. Raise Bound if there is none.
+
+    Gathering it here would hang whenever only some of the ranks return it.
+    """
+    if _is(value, "torch.distributed.tensor", "DTensor"):
+        if all(placement.is_replicate() for placement in value.placements):
+            return value.detach().to_local()
+        raise Bound(
+            "it holds a DTensor, of which each rank has only a part. For one tensor, return "
+            f"tensor.full_tensor(), called on every rank. For a model: {_WHOLE_STATE}"
+        )
+    if (
+        _is(value, "torch.distributed.fsdp", "FSDPModule")
+        or _is(value, "torch.distributed.fsdp", "FullyShardedDataParallel")
+        or _is(value, "torch.distributed._shard.sharded_tensor", "ShardedTensor")
+    ):
+        raise Bound(f"it holds a model of which each rank has only a shard. {_WHOLE_STATE}")
+    if _is(value, "torch.nn.parallel", "DistributedDataParallel"):
+        raise Bound(
+            "it holds a DistributedDataParallel, which ends with its ranks. Return the model in "
+            "it, model.module, or model.module.state_dict()."
+        )
+    return value
