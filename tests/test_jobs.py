@@ -1,8 +1,10 @@
 """The job file: reading it, rendering it and rehearsing it."""
 
 import json
+import os
 import re
 import subprocess
+import sysconfig
 from types import SimpleNamespace
 
 import jsonschema
@@ -20,6 +22,7 @@ from distlab.jobs import (
     quoting,
     rehearsal,
     rendering,
+    sandbox,
     spec,
     units,
     yaml_file,
@@ -230,7 +233,7 @@ def test_awkward_text_reaches_each_rank_through_real_torchrun(tmp_path, target):
     ],
 )
 def test_each_step_that_asks_for_gpus_insists_on_them(load, target, lines, expected):
-    job = load(f"{LEAST}stage: a\ninfer: b\nexport: s3://c\n{lines}")
+    job = load(f"{LEAST}stage: a\ninfer: b\nexport: s3://c\noutputs: [d]\n{lines}")
     texts = [rendering.render(job, spec.Site(), target, step) for step in rendering.STEPS]
     assert [re.findall(r"DISTLAB_DEVICE(?:=|, value: )(\w+)", it) for it in texts] == expected
 
@@ -312,3 +315,130 @@ def test_a_rehearsal_shows_a_failure_and_goes_no_further(tmp_path):
 def test_the_command_refuses_in_one_line(arguments, said):
     (line,) = distlab("job", "render", *arguments, code=2, cwd=JOBS).splitlines()
     assert said in line
+
+
+@pytest.mark.parametrize(
+    ("lines", "target", "filters"),
+    [
+        ("checkpoints: c/", "slurm", ["c", "c/**"]),
+        (
+            "infer: a --result=r.json\noutputs: ['m[1]']",
+            "slurm",
+            [r"m\[1\]", r"m\[1\]/**", "r.json", "r.json/**"],
+        ),
+        ("checkpoints: /work/c\nstorage: {claim: shared}", "kubernetes", ["c", "c/**"]),
+        ("", "slurm", None),
+        ("checkpoints: .", "slurm", None),
+        ("checkpoints: s3://b/c\nstorage: {claim: shared}", "kubernetes", None),
+    ],
+)
+def test_only_what_the_job_makes_is_exported(load, lines, target, filters):
+    job = load(f"{LEAST}export: s3://b\n{lines}")
+    if filters is None:
+        with pytest.raises(BadInput, match="`outputs: "):
+            rendering.render(job, spec.Site(), target, "export")
+    else:
+        content = rendering.render(job, spec.Site(), target, "export").replace("\\\\", "\\")
+        assert re.findall(r"""--include=/([^\s,'"]+)""", content) == filters
+
+
+WRITER = """
+import os, pathlib, sys
+inputs = (open(name).read() for name in ("../data", "link", sys.argv[4]))
+print("read", *inputs, os.listdir("saves"))
+for name in ("model.pt", "link", "saves/1", "new.txt", sys.argv[2]):
+    pathlib.Path(name).parent.mkdir(exist_ok=True)
+    pathlib.Path(name).write_text("rehearsed")
+"""
+
+
+def test_a_rehearsal_changes_nothing_of_the_real_jobs(tmp_path):
+    (folder := tmp_path / "job/saves").mkdir(parents=True)
+    for name in ("data", "job/model.pt", "job/saves/1", "result.json"):
+        (tmp_path / name).write_text("real")
+    (folder.parent / "link").symlink_to(folder.parent / "model.pt")
+    (folder.parent / "train.py").write_text(WRITER)
+    job = {
+        "name": "a",
+        "command": f"train.py --result {tmp_path}/result.json --checkpoint model.pt",
+    }
+    (folder.parent / "job.yaml").write_text(
+        json.dumps(job | {"checkpoints": {"to": "saves", "flag": ""}})
+    )
+
+    def files():
+        return {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = files()
+    assert "read real real real []" in distlab("job", "rehearse", "job.yaml", cwd=folder.parent)
+    assert files() == before
+
+
+def test_a_rehearsal_of_our_own_commands_keeps_their_results_and_checkpoints_apart(tmp_path):
+    job = spec.Job(
+        name="a",
+        command="distlab train gpt --checkpoint=s3://b/c --result r.json",
+        infer="distlab evaluate s3://b/c --result r.json",
+    )
+    moved = sandbox.redirected(job, tmp_path)
+    assert moved.command[3:] == [
+        f"--checkpoint={tmp_path}/checkpoints",
+        "--result",
+        f"{tmp_path}/r.json",
+    ]
+    assert moved.infer[2:] == [f"{tmp_path}/checkpoints", "--result", f"{tmp_path}/r.json"]
+    with pytest.raises(BadInput, match="among the real job's"):
+        sandbox.redirected(
+            spec.Job(name="a", command="b", checkpoints={"to": "/c", "flag": ""}), tmp_path
+        )
+
+
+def test_a_folder_that_is_too_large_to_copy_is_refused(tmp_path):
+    with (tmp_path / "data").open("wb") as sparse:
+        sparse.truncate(3 * 10**9)
+    (tmp_path / "job.yaml").write_text("name: a\ncommand: touch made")
+    assert "--in-place" in distlab("job", "rehearse", "job.yaml", code=2, cwd=tmp_path)
+    distlab("job", "rehearse", "job.yaml", "--in-place", cwd=tmp_path)
+    assert (tmp_path / "made").exists()
+
+
+def test_a_manifests_rehearsal_stays_away_from_its_bucket(tmp_path):
+    job = spec.Job(
+        name="a",
+        image="b",
+        command="c",
+        infer="echo",
+        checkpoints="s3://real/c",
+        export="s3://real",
+    )
+    for step, code in (("infer", 0), ("export", 2)):
+        (tmp_path / "a.yaml").write_text(rendering.render(job, spec.Site(), "kubernetes", step))
+        said = distlab("job", "rehearse", tmp_path / "a.yaml", code=code)
+        assert ("real bucket" if code else "--checkpoint <temporary>/checkpoints") in said
+
+
+SLOW_SAVE = """
+import os, signal, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.environ["RANK"] == "0":
+    time.sleep(36)
+    open("saved", "w")
+sys.exit(143)
+"""
+
+
+@pytest.mark.systems
+def test_a_save_may_take_as_long_as_the_job_file_says(tmp_path):
+    """Rank 1 has nothing to save and ends at once, which starts torchrun's clock."""
+    need_private_network()
+    (tmp_path / "save.py").write_text(SLOW_SAVE)
+    job = spec.Job(name="a", image="b", command="save.py", ranks_per_node=2, checkpoints="c")
+    manifest = list(yaml.safe_load_all(rendering.render(job, spec.Site(), "kubernetes")))[-1]
+    (container,) = manifest["spec"]["template"]["spec"]["containers"]
+    words = [
+        word for word in pods.command(container) if not word.startswith(("--master-a", "--node-"))
+    ]
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    path = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
+    subprocess.run(words, cwd=tmp_path, env={**os.environ, **variables, "PATH": path})
+    assert (tmp_path / "saved").exists()

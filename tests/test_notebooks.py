@@ -83,7 +83,7 @@ def test_ranks_cells_pass_ruff_too(lab):
     cells = sources(ROOT / lab.solution, "code")
     names = ["rank", "world_size", "device", *re.findall(r"%%ranks.*--out (\w+)", "\n".join(cells))]
     script = re.sub(
-        r"^(%%|!).*|(?<= )!\w.*",
+        r"^(%%|!)(?:.*\\\n)*.*|(?<= )!\w.*",
         lambda it: "" if it[1] else "[]",
         "\n".join(cells),
         flags=re.MULTILINE,

@@ -22,7 +22,8 @@ from site_slurm import ALL_REDUCE, ETHERNET, site_slurm
 from support import DISTLAB, Kernel, alive, need_slurm, solution_namespace, wait_for
 
 PROBE = """
-import json, os, signal, sys, time
+import json, os, signal, subprocess, sys, time
+mount = subprocess.Popen(["sleep", "600"], start_new_session=True)  # as a .sif file's is
 rank, attempt = os.environ["RANK"], os.environ.get("SLURM_RESTART_COUNT", "0")
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 seen = [os.environ["A"], os.getcwd(), sys.argv[1:]]
@@ -30,8 +31,11 @@ print(json.dumps(seen), file=open("../ran", "a"), flush=True)
 if attempt == "0":
     signal.sigwait([signal.SIGUSR1])
     time.sleep(1 + 2 * int(rank))
+    assert mount.poll() is None
     print(rank, file=open("../saved", "a"), flush=True)
+    mount.kill()
     sys.exit(138)
+mount.kill()
 """
 
 
@@ -75,14 +79,14 @@ def test_two_learners_inside_a_sites_job_reach_only_their_own_clusters(tmp_path)
             assert shell(everything, one, SLURM_CONF=site["SLURM_CONF"]) == "0"
         finally:
             for folder in (one, other):
-                shell(f'distlab slurm down; {use}rm -r "${{SLURM_CONF%/client.conf}}"', folder)
+                shell(f'distlab slurm down; {use}rm -r "${{SLURM_CONF%/slurm.conf}}"', folder)
 
 
 def test_it_starts_in_a_container_with_cgroup_v2_and_no_dbus(tmp_path):
     script = """
         stat --file-system --format=%T /sys/fs/cgroup
         distlab slurm up > /dev/null && eval "$(distlab slurm env)" && srun -N2 echo ran
-        distlab slurm down > /dev/null; rm -r "${SLURM_CONF%/client.conf}"
+        distlab slurm down > /dev/null; rm -r "${SLURM_CONF%/slurm.conf}"
     """
     with host("box", "127.0.0.1 localhost box\n", tmp_path, CONTAINER) as box:
         assert shell(script, tmp_path, box.enter).split() == ["cgroup2fs", "ran", "ran"]
@@ -205,7 +209,7 @@ def test_the_practice_nodes_meet_where_the_host_name_is_127_0_1_1(source, tmp_pa
         sbatch --output=log job.sbatch {shlex.join(arguments)} > /dev/null
         while [ -n "$(squeue --noheader)" ]; do sleep 0.3; done
         cat sums || cat log
-        distlab slurm down > /dev/null; rm -r "${{SLURM_CONF%/client.conf}}"
+        distlab slurm down > /dev/null; rm -r "${{SLURM_CONF%/slurm.conf}}"
     """
     path = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
     with host("laptop", DEBIAN, tmp_path) as laptop, host("router", DEBIAN, tmp_path) as router:

@@ -9,10 +9,12 @@ from contextlib import ExitStack
 
 import fsspec
 import pytest
+import yaml
 
 from buckets import bucket_server
+from distlab.checks.batch_jobs import submitted
 from distlab.jobs import rendering, spec
-from support import ROOT, fetch, reference_data, wait_for
+from support import ROOT, fetch, need, reference_data, wait_for
 
 pytestmark = pytest.mark.systems
 
@@ -103,6 +105,41 @@ def test_a_job_is_signalled_requeues_and_ends_with_an_unbroken_runs_weights(
     assert broken["weights_sha256"] == unbroken["weights_sha256"] == inferred["weights_sha256"]
 
 
+LAST_SAVE = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+open("ran", "w").write("".join(line for line in open("/proc/mounts") if "squashfuse" in line))
+signal.sigwait([signal.SIGUSR1])
+import sqlite3, xmlrpc.client  # not yet read from the image
+open("saved", "w").write("yes")
+sys.exit(138)
+"""
+
+
+def test_the_warning_spares_the_mount_of_a_rootless_sif_file(systems, tmp_path, monkeypatch):
+    need(os.access("/dev/fuse", os.W_OK), "FUSE")
+    (runtime := tmp_path / "singularity").write_text('#!/bin/sh\nexec unshare -Ur apptainer "$@"\n')
+    runtime.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}:{systems}/apptainer/bin")
+    # What `apptainer build` does, without its copy of the sandbox and with quicker compression.
+    image, files = tmp_path / "lab.sif", tmp_path / "files"
+    subprocess.run(["mksquashfs", systems / "sandbox", files, "-comp", "lz4", "-quiet"], check=True)
+    as_root = ["--datatype=4", "--parttype=2", "--partfs=1", "--partarch=2", "--groupid=1"]
+    for arguments in (["new", image], ["add", *as_root, image, files]):
+        subprocess.run(["apptainer", "sif", *arguments], check=True)
+    files.unlink()
+    described = spec.Job(name="a", command="probe.py", image=str(image), checkpoints="c")
+    try:
+        with submitted(rendering.render(described, spec.Site(), "slurm"), LAST_SAVE) as job:
+            job.wait(lambda: job.lines("ran"), "")
+            assert job.lines("ran"), job.log()
+            job.slurm("scancel", "--batch", "--signal=USR1", job.id)
+            job.wait(job.has_ended, "")
+            assert (job.lines("saved"), job.show()["JobState"]) == (["yes"], "PENDING"), job.log()
+    finally:
+        image.unlink()
+
+
 def test_two_learners_start_their_labs_on_one_node(site, systems):
     script = shutil.copy(ROOT / "hosting/lab.sbatch", site.home)
     small = ["--nodelist=n1", "--cpus-per-task=1", "--mem=500M"]
@@ -133,11 +170,31 @@ def test_the_export_step_copies_to_a_real_bucket(systems, tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{systems}/buckets/bin")
     monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
     assert shutil.which("rclone")
-    (work := tmp_path / "work/a b").mkdir(parents=True)
-    (work / "result.json").write_text("{}")
+    made = ["a b/model[1].pt", "result.json", "saves/step-1/.metadata", "saves/step-1/state.json"]
+    private = [".env", ".ssh/id_ed25519"]
+    others = ["a b/model1.pt", "kaggle.json", "old/result.json", "saves.txt"]
+    for name in (*made, *private, *others):
+        (tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "work" / name).write_text("{}")
+
+    def exported(folder):
+        return sorted(it.removeprefix(folder) for it in fsspec.filesystem("s3").find(folder))
+
     with bucket_server("s3", tmp_path):
-        endpoint = {"RCLONE_S3_ENDPOINT": os.environ["AWS_ENDPOINT_URL"]}
-        job = spec.Job(name="a", command="b", export="s3://bucket/my run", env=endpoint)
+        monkeypatch.setenv("RCLONE_S3_ENDPOINT", os.environ["AWS_ENDPOINT_URL"])
+        job = spec.Job(
+            name="a",
+            command="b --result ./result.json",
+            checkpoints="saves/",
+            outputs=["a b/model[1].pt"],
+            export="s3://bucket/my run",
+        )
         script = rendering.render(job, spec.Site(), "slurm", "export")
-        subprocess.run(["bash", "-c", script], cwd=work.parent, check=True)
-        assert fsspec.filesystem("s3").cat("bucket/my run/a b/result.json") == b"{}"
+        subprocess.run(["bash", "-c", script], cwd=tmp_path / "work", check=True)
+        assert exported("bucket/my run/") == made
+
+        job = spec.Job(name="a", command="b", image="c", export="s3://bucket/volume")
+        pod = yaml.safe_load(rendering.render(job, spec.Site(), "kubernetes", "export"))
+        (container,) = pod["spec"]["template"]["spec"]["containers"]
+        subprocess.run(container["command"], cwd=tmp_path / "work", check=True)
+        assert exported("bucket/volume/") == sorted(made + others)

@@ -1,6 +1,6 @@
 """Combine two vectors with Horovod's Adasum, which needs MPI.
 
-horovodrun -np 2 --mpi python adasum.py
+distlab local horovodrun -np 2 --mpi python adasum.py
 """
 
 import horovod.torch as hvd

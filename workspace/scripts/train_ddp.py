@@ -1,6 +1,6 @@
 """Train the Fashion-MNIST classifier with DDP.
 
-torchrun --standalone --nproc-per-node 2 train_ddp.py
+distlab local torchrun --standalone --nproc-per-node 2 train_ddp.py
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Train the Fashion-MNIST classifier with Horovod.
 
-horovodrun -np 2 --gloo python train_horovod.py
+distlab local horovodrun -np 2 --gloo python train_horovod.py
 """
 
 import argparse

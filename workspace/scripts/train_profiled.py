@@ -1,7 +1,8 @@
 """A few annotated DDP steps, for either profiler.
 
-torchrun --standalone --nproc-per-node 2 train_profiled.py
-nsys profile --trace nvtx,cuda torchrun --standalone --nproc-per-node 2 train_profiled.py --nsys
+distlab local torchrun --standalone --nproc-per-node 2 train_profiled.py
+distlab local nsys profile --trace nvtx,cuda \
+    torchrun --standalone --nproc-per-node 2 train_profiled.py --nsys
 """
 
 import argparse

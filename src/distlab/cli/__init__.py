@@ -31,6 +31,7 @@ app.add_typer(teaching.classroom, name="class")
 for command in (training.train, training.evaluate, training.suite):
     app.command()(command)
 data.command()(training.fetch)
+app.command(context_settings={"allow_interspersed_args": False})(clusters.local)
 
 Workspace = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Your folder. Default: ~/distlab-workspace.")
@@ -39,7 +40,7 @@ Workspace = Annotated[
 
 @app.callback()
 def _before_any_command(context: typer.Context) -> None:
-    if context.invoked_subcommand in ("train", "suite", "job"):  # they may start torchrun
+    if context.invoked_subcommand in ("train", "suite", "job", "local"):  # they may start torchrun
         shorten_tmpdir()
 
 
@@ -93,16 +94,22 @@ def restore(
     workspace: Workspace = None,
 ) -> None:
     """Put one blank lab back, and keep a copy of your version beside it."""
-    from distlab.course import folder, labs
+    from distlab.course import folder, labs, saving
     from distlab.server.workspace import in_use
 
     where, name = workspace.expanduser() if workspace else in_use(), labs.find(lab).path
+    if not (saved := saving.save_open_documents(where / name)):
+        saving.require_saved_answers(where, only=name)
     kept = folder.restore(where, name)
     print(
         f"{name} is blank. "
         + (f"Yours is now {kept.relative_to(where)}." if kept else "It had no changes.")
     )
-    print("If it is open, choose File > Reload Notebook from Disk. Your progress stays as it was.")
+    if saved:
+        print("If it is open, choose File > Reload Notebook from Disk.")
+    else:
+        print("If an editor has it open with unsaved changes, use Save As there, with a new name.")
+    print("Your progress stays as it was.")
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -1,4 +1,4 @@
-"""`distlab job` and `distlab slurm`."""
+"""`distlab job`, `distlab slurm` and `distlab local`."""
 
 import json
 import os
@@ -46,7 +46,12 @@ def render(
 
 
 @job.command()
-def rehearse(file: File) -> None:
+def rehearse(
+    file: File,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Run in this folder, and not in a copy of it.")
+    ] = False,
+) -> None:
     """Run a job file, or a manifest's commands, on this machine with real torchrun."""
     from distlab.jobs import loading, pods, rehearsal
 
@@ -54,7 +59,7 @@ def rehearse(file: File) -> None:
     if any(pods.dig(it.value, "apiVersion") for it in loading.read(file)):
         ok = rehearsal.rehearse_manifest(loading.read(file, typed=True), file, typer.echo)
     else:
-        ok = rehearsal.rehearse_job(loading.load_job(file), typer.echo)
+        ok = rehearsal.rehearse_job(loading.load_job(file), typer.echo, in_place)
     print("The rehearsal passed." if ok else "The rehearsal failed.")
     raise typer.Exit(0 if ok else 1)
 
@@ -84,6 +89,20 @@ def schema(
     from distlab.jobs import spec
 
     print(json.dumps((spec.Site if site else spec.Job).model_json_schema(), indent=1))
+
+
+def local(
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND [ARGS]...")],
+) -> None:
+    """Run a command, such as torchrun or horovodrun, so that no other machine can connect to it."""
+    from distlab.jobs import loopback
+
+    environment = {**os.environ, **loopback.variables(os.environ)}
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would too
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        raise BadInput(f"{command[0]} can't be run: {error.strerror}.") from None
 
 
 @slurm.command()

@@ -281,6 +281,14 @@ def _software(facts: Facts) -> Iterator[Finding]:
             f"Packages in {folder} hide the lab's own: {', '.join(names[:6])}",
             "Run `export PYTHONNOUSERSITE=1; unset PYTHONPATH` before you start the lab.",
         )
+    if not facts.has_compiler:
+        yield Finding(
+            "no-compiler",
+            "warning",
+            "There is no C compiler",
+            "Labs 03, 04 and 09 to 12 need one to keep torchrun and Slurm off the network. On "
+            "Debian or Ubuntu: `sudo apt install gcc`.",
+        )
     for port in facts.busy_ports:
         yield Finding(
             "port-busy",

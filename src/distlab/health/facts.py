@@ -15,6 +15,7 @@ from pathlib import Path
 from distlab import gpus, horovod_build, horovod_install, machine
 from distlab.data import fashion, files, sources
 from distlab.findings import BadInput, RunFailed
+from distlab.jobs import loopback
 from distlab.ranks import launcher
 from distlab.ranks.supervisor import Observer
 from distlab.storage import learner_folder
@@ -65,6 +66,7 @@ class Facts:
     leaks: dict[str, list[str]] = field(default_factory=dict)
     busy_ports: tuple[int, ...] = ()
     has_data: bool = True
+    has_compiler: bool = True
     engines: dict[str, Trial] = field(default_factory=dict)
     #: Each data set that is not here, and how its fetch stands.
     fetches: dict[str, Status] = field(default_factory=dict)
@@ -104,6 +106,7 @@ def gather(folder: Path | None = None) -> Facts:
         free_disk={str(it): shutil.disk_usage(it).free for it in (existing, tempfile.gettempdir())},
         leaks=_leaks(),
         busy_ports=_busy_ports(),
+        has_compiler=bool(loopback.compiler()),
         has_data=here["fashion"],
         fetches={name: status for name, status in fetches.items() if not here[name]},
         horovod_build=build,

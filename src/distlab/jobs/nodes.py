@@ -12,6 +12,7 @@ from pathlib import Path
 
 from distlab import gpus, keeper
 from distlab.findings import Finding, RunFailed
+from distlab.jobs import loopback
 
 GRACE_SECONDS = 30
 _ON_THE_CPU = "Local nodes run on the CPU, since each would take the same GPU for its own."
@@ -25,7 +26,7 @@ def free_port() -> int:
 class LocalNodes:
     """Node n runs `command(n)`, and writes to `logs`/node-n.log. They end with this process.
 
-    They get no GPU, unless `env` sets CUDA_VISIBLE_DEVICES.
+    They listen on loopback alone, and get no GPU unless `env` sets CUDA_VISIBLE_DEVICES.
     """
 
     def __init__(
@@ -36,13 +37,14 @@ class LocalNodes:
     ) -> None:
         self._command, self._logs = command, Path(logs)
         # Every node would take the first GPU for its own, and all of the cores.
-        shared = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        shared = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
         env = env or {}
         if not env.get("CUDA_VISIBLE_DEVICES") and "DISTLAB_DEVICE" not in env:
             shared["DISTLAB_DEVICE"] = "cpu"
             if gpus.is_news(_ON_THE_CPU):
                 print(_ON_THE_CPU)
         self._environment = {**os.environ, **shared, **env}
+        self._environment |= loopback.variables(self._environment)
         self._nodes: list[subprocess.Popen[bytes]] = []
         self._read: Counter[int] = Counter()
 

@@ -8,6 +8,7 @@ import os
 import pwd
 import random
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -22,6 +23,7 @@ import psutil
 from filelock import FileLock
 
 from distlab.findings import BadInput
+from distlab.jobs import loopback
 from distlab.jobs.nodes import free_port
 from distlab.jobs.rendering import templates
 from distlab.storage import learner_folder
@@ -61,7 +63,10 @@ def _find(program: str) -> str | None:
 def changes(environment: Mapping[str, str]) -> dict[str, str | None]:
     """The variables to set, or with None to unset, so that Slurm's commands reach this cluster."""
     cleared = dict.fromkeys(filter(_INHERITED.fullmatch, environment))
-    return cleared | {"SLURM_CONF": str(folder() / "client.conf")}
+    confined = {}
+    if is_up():  # srun listens too, for its tasks' output
+        confined["LD_PRELOAD"] = loopback.variables(environment)["LD_PRELOAD"]
+    return cleared | confined | {"SLURM_CONF": str(folder() / "slurm.conf")}
 
 
 def use() -> None:
@@ -103,7 +108,7 @@ def throwaway() -> Iterator[dict[str, str]]:
     home = Path(tempfile.mkdtemp(prefix="distlab-slurm-", dir="/tmp"))
     supervisor = _start(home, os.getpid())  # if this fails the folder stays, for its log
     try:
-        yield _environment(home / "client.conf")
+        yield _environment(home / "slurm.conf")
     finally:
         supervisor.terminate()
         supervisor.wait()
@@ -126,7 +131,7 @@ def down() -> bool:
 
 def _environment(configuration: Path) -> dict[str, str]:
     kept = {name: it for name, it in os.environ.items() if not _INHERITED.fullmatch(name)}
-    return kept | {"SLURM_CONF": str(configuration)}
+    return kept | loopback.variables(kept) | {"SLURM_CONF": str(configuration)}
 
 
 def _start(home: Path, owner: int) -> subprocess.Popen[bytes]:
@@ -167,7 +172,7 @@ def _try_start(home: Path, owner: int) -> subprocess.Popen[bytes] | None:
 def _both_nodes_are_idle(home: Path, supervisor: subprocess.Popen[bytes]) -> bool:
     with subprocess.Popen(
         [str(_find("sinfo")), "--noheader", "--states=idle", "--responding", "--format=%D"],
-        env=_environment(home / "client.conf"),
+        env=_environment(home / "slurm.conf"),
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     ) as sinfo:
@@ -203,33 +208,22 @@ def _configure(home: Path) -> None:
     variables = (
         "CUDA_VISIBLE_DEVICES=",  # the numbers of those GPUs would lead a job to real ones
         "DISTLAB_DEVICE=cpu",  # they are only for counting, so a job can't insist on them
-        "GLOO_SOCKET_IFNAME=lo",
-        f"SLURM_CONF={home}/client.conf",
+        *(f"{name}={value}" for name, value in loopback.variables(os.environ).items()),
+        f"SLURM_CONF={home}/slurm.conf",
     )
     (prolog := home / "prolog.sh").write_text(
-        "#!/bin/sh\n" + "".join(f"echo export {it}\n" for it in variables)
+        "#!/bin/sh\n" + "".join(f"echo export {shlex.quote(it)}\n" for it in variables)
     )
     prolog.chmod(0o700)
-    # Slurm listens either at its host name's address, or everywhere.
-    host, address = socket.gethostname().partition(".")[0], None
-    with suppress(OSError), socket.socket() as trial:
-        trial.bind((socket.gethostbyname(socket.gethostname()), 0))
-        address = trial.getsockname()[0]
     settings = {
         "name": NAME,
         "folder": home,
-        "host": host,
-        "address": address or "127.0.0.1",
+        "host": socket.gethostname().partition(".")[0],
         "user": pwd.getpwuid(os.getuid()).pw_name,
         "ports": [free_port() for _ in range(3)],
         "first_job": random.SystemRandom().randrange(1000, 90_000),  # people make ports of job ids
     }
-    # srun is called back at the address that it came from, and for 127.0.1.1 that is 127.0.0.1.
-    elsewhere = address is not None and address.startswith("127.") and address != "127.0.0.1"
-    for name, bound in (("slurm.conf", address), ("client.conf", address and not elsewhere)):
-        (home / name).write_text(
-            templates().get_template("slurm.conf.j2").render(settings, bound=bound)
-        )
+    (home / "slurm.conf").write_text(templates().get_template("slurm.conf.j2").render(settings))
 
 
 def _owner() -> int:

@@ -13,7 +13,7 @@ from typing import Any
 
 from distlab import gpus, machine
 from distlab.findings import BadInput
-from distlab.jobs import pods, quoting
+from distlab.jobs import outputs, pods, quoting, sandbox
 from distlab.jobs.nodes import LocalNodes, free_port
 from distlab.jobs.spec import Job
 from distlab.jobs.yaml_file import Document
@@ -34,8 +34,8 @@ _LOCAL = {
 _PATH = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', '')}"
 
 
-def rehearse_job(job: Job, say: Say) -> bool:
-    """Stage, train and infer, in the present directory and environment."""
+def rehearse_job(job: Job, say: Say, in_place: bool = False) -> bool:
+    """Stage, train and infer, in the present environment and in a copy of the present folder."""
     nodes, ranks = job.nodes.min, job.ranks
     if nodes * ranks > max(SMALL * SMALL, machine.cores()):
         nodes, ranks = min(nodes, SMALL), min(ranks, SMALL)
@@ -46,12 +46,6 @@ def rehearse_job(job: Job, say: Say) -> bool:
         selectors = []
         say("The job asks for no GPUs, so it runs on the CPU.")
     with tempfile.TemporaryDirectory(prefix="distlab-") as scratch:
-        if job.checkpoints and job.checkpoints.flag:
-            say(
-                "Checkpoints go to a temporary folder, or the real job would take them for its own."
-            )
-            saving = job.checkpoints.model_copy(update={"to": f"{scratch}/checkpoints"})
-            job = job.model_copy(update={"checkpoints": saving})
         torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}"]
         torchrun += [
             f"--nproc-per-node={ranks}",
@@ -61,6 +55,13 @@ def rehearse_job(job: Job, say: Say) -> bool:
         steps = [it for it in ("stage", "train", "infer") if it == "train" or getattr(job, it)]
         for step in steps:
             _require_program(job.words(step)[0])
+        folder, made = Path.cwd(), outputs.known(job)
+        if copied := sandbox.needs_a_copy(job) and not in_place:
+            folder = sandbox.copy_of(folder, Path(scratch), made)
+            say("It runs in a temporary copy of this folder, so that it replaces nothing here.")
+        if made:
+            say("Checkpoints and results go to a temporary folder, apart from the real job's.")
+        job = sandbox.redirected(job, Path(scratch), copied)
         for step in steps:
             words, commands = job.words(step), []
             for node in range(nodes if step == "train" else 1):
@@ -69,7 +70,7 @@ def rehearse_job(job: Job, say: Say) -> bool:
                 if own := selectors[node * ranks : (node + 1) * ranks][: job.gpus(step)]:
                     device = f"DISTLAB_DEVICE={job.env.get('DISTLAB_DEVICE', 'cuda')}"
                     command = ["env", f"CUDA_VISIBLE_DEVICES={','.join(own)}", device, *command]
-                commands.append(command)
+                commands.append(["env", f"--chdir={folder}", f"PWD={folder}", *command])
             if not _run(step, commands, job.env, Path(scratch), say):
                 return False
     return True
@@ -87,6 +88,7 @@ def rehearse_manifest(documents: Sequence[Document], name: object, say: Say) -> 
         note += " To try GPUs, rehearse a job file. `distlab doctor` lists those that are here."
     say(note)
     with tempfile.TemporaryDirectory(prefix="distlab-") as scratch:
+        redirection = sandbox.Redirection(Path(scratch))
         for pod in found:
             container = pod.containers[0][1]
             if not pods.items(container, "command"):
@@ -97,8 +99,13 @@ def rehearse_manifest(documents: Sequence[Document], name: object, say: Say) -> 
                 raise BadInput(
                     f"{name}: {pod.name} has {pod.count} pods. Rehearse it with 8 or fewer."
                 )
+            if Path(pods.command(container)[0]).name == "rclone":
+                raise BadInput(f"{name}: {pod.name} would write to a real bucket. Leave it out.")
             port = free_port()
-            commands = [_localised(container, index, port, scratch) for index in range(pod.count)]
+            commands = [
+                _localised(container, index, port, scratch, redirection)
+                for index in range(pod.count)
+            ]
             if not _run(pod.name, commands, {}, Path(scratch), say):
                 return False
     return True
@@ -109,7 +116,13 @@ def _asks_for_gpus(container: Mapping[str, Any]) -> bool:
     return isinstance(limits, dict) and any("gpu" in str(name) for name in limits)
 
 
-def _localised(container: Mapping[str, Any], index: int, port: int, scratch: str) -> list[str]:
+def _localised(
+    container: Mapping[str, Any],
+    index: int,
+    port: int,
+    scratch: str,
+    redirection: sandbox.Redirection,
+) -> list[str]:
     """A pod's command, with this machine's addresses and folders in place of the cluster's."""
     mounts = {
         str(it.get("mountPath")).rstrip("/") for it in pods.mappings(container, "volumeMounts")
@@ -133,7 +146,11 @@ def _localised(container: Mapping[str, Any], index: int, port: int, scratch: str
             known[str(variable.get("name"))] = value
     words = [pods.expand(word, known) for word in pods.command(container)]
     _require_program(words[0])
-    line = "\0".join(map(moved, words))
+
+    def away(place: str) -> str:
+        return place if outputs.is_inside(place) else redirection(place)
+
+    line = "\0".join(outputs.rewritten(list(map(moved, words)), outputs.FLAGS, away))
     for option, value in (
         ("master[-_]addr", "127.0.0.1"),
         ("master[-_]port", str(port)),

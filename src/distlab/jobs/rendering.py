@@ -6,11 +6,21 @@ from functools import cache
 import jinja2
 
 from distlab.findings import BadInput
-from distlab.jobs import limits, quoting, units
+from distlab.jobs import limits, outputs, quoting, units
 from distlab.jobs.spec import Job, Site
 
 TARGETS = ("slurm", "kubernetes", "pytorchjob")
 STEPS = ("stage", "train", "infer", "export")
+#: Goes before torchrun. It kills ranks 30 s after it passes on a signal, or after one of them ends.
+#: Its variable covers only the first case, and torch 2.11 ignores that too.
+_PATIENT_TORCHRUN = [
+    "python3",
+    "-c",
+    "import os, sys; del sys.path[0], sys.argv[0]; from torch.distributed import run; "
+    "from torch.distributed.elastic.multiprocessing.api import PContext; "
+    'PContext.close.__defaults__ = None, int(os.environ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]); '
+    "run.main()",
+]
 
 
 @cache
@@ -54,6 +64,7 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
         template = "slurm.sh"
     else:
         template = f"{target}.yaml" if step == "train" else "step.yaml"
+    words = outputs.export_command(job, target == "slurm") if step == "export" else job.words(step)
     gpus = job.gpus(step)
     env = {"OMP_NUM_THREADS": str(max(1, job.cpus // job.ranks))}
     if gpus:  # without them the step must fail, not use up its time on the CPU
@@ -66,7 +77,8 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
             site=site,
             step=step,
             steps=steps,
-            words=_copy_out(job.export or "") if step == "export" else job.words(step),
+            words=words,
+            patient_torchrun=_PATIENT_TORCHRUN if job.checkpoints and job.warning > 30 else [],
             image_source=job.image
             if is_file or "://" in (job.image or "")
             else f"docker://{job.image}",
@@ -74,10 +86,3 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
             env=env | job.env,
         )
     )
-
-
-def _copy_out(url: str) -> list[str]:
-    """`copy` never deletes anything in the bucket, as `sync` would."""
-    scheme, _, path = url.partition("://")
-    remote = ":s3,env_auth:" if scheme == "s3" else ":gcs,env_auth,bucket_policy_only:"
-    return ["rclone", "copy", "--verbose", ".", remote + path]

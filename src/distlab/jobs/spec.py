@@ -1,6 +1,7 @@
 """The job file and the site profile. Values arrive as text, and each field converts its own."""
 
 import hashlib
+import posixpath
 import re
 import shlex
 import unicodedata
@@ -82,6 +83,16 @@ def _require_program(words: list[str]) -> list[str]:
             "give what one rank runs, such as `python train.py`. The launcher is added for you"
         )
     return words
+
+
+def _require_inside(path: str) -> str:
+    if "://" in path or posixpath.normpath(path).partition("/")[0] in ("", ".", "..", "~"):
+        raise ValueError(f"{path!r} is not a file or a folder inside the working directory")
+    if re.search(r"[*?]|^\$", path):
+        raise ValueError(
+            f"no shell reads {path!r}. Give whole names, or the folder that holds them"
+        )
+    return path
 
 
 def _span(value: Any) -> Any:
@@ -184,7 +195,9 @@ class Job(Section):
         Annotated[str, _like(r"(s3|gs)://[^/\s\x00][^\x00]*", "s3://BUCKET/... or gs://BUCKET/...")]
         | None
     ) = None
-    """The bucket that the working directory is copied to at the end."""
+    """The bucket that what the job made is copied to at the end."""
+    outputs: list[Annotated[Filled, AfterValidator(_require_inside)]] = []
+    """Files and folders that the job makes, beside its checkpoints and its --result files."""
 
     @model_validator(mode="after")
     def _consistent(self) -> "Job":
