@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distlab.course import folder, hand_in, learners, progress, standings
+from distlab.course import folder, hand_in, learners, progress, standings, work
 from distlab.course.labs import CHALLENGE
 from distlab.display import classroom
 from distlab.findings import BadInput
@@ -165,7 +165,53 @@ def test_a_hand_in_has_the_work_and_says_what_it_lacks(workspace, monkeypatch):
     hand_in.pack(workspace, "earlier")
     packed = hand_in.pack(workspace, "../a/b")
     assert packed.path == workspace / "distlab-work-a b.zip"
-    assert packed.left_out.keys() == {"runs", "elsewhere", "labs/weights.pt"}
+    assert packed.left_out.keys() == {".ssh", "runs", "elsewhere", "labs/weights.pt"}
     names = zipfile.ZipFile(packed.path).namelist()
     assert {"a b/labs/mine.py", f"a b/{progress.FILE}", "a b/Start_Here.ipynb"} <= set(names)
     assert [it for it in names if ".ssh" in it or it.endswith(".zip")] == []
+
+
+def test_a_hand_in_holds_only_what_is_known_to_be_work(workspace):
+    learner(workspace, ("start.total", None))
+    course = {name for name, _ in folder.course_files(ROOT) if not name.startswith("solutions")}
+    known = {
+        "labs/tokenizer.py": "API_KEY = os.environ['API_KEY']",
+        "labs/lab10/job.sbatch": "#!/bin/bash",
+        "labs/lab11/pod.yaml": "kind: Job\n---\nkind: Service",
+        "labs/own.yaml": "name: a\ncommand: b",
+        "labs/result.json": '{"weights_sha256": ""}',
+    }
+    private = {
+        "id_rsa": "k",
+        "kaggle.json": '{"username": "a", "key": "b"}',
+        "labs/server.pem": "k",
+        "accessKeys.csv": "a,b",
+        "notes.txt": "k",
+        "config.yaml": "api: k",
+        "labs/lab11/bucket.yaml": "kind: Pod\n---\nkind: Secret",
+        "secrets.py": "k = 1",
+        "setup.sh": f"export WANDB_API_KEY={'3f' * 20}",
+        "labs/try.ipynb": json.dumps({"source": f'login("hf_{"a" * 34}")'}),
+        "notes.md": "-----BEGIN OPENSSH PRIVATE KEY-----",
+        ".env": "k",
+    }
+    for name, content in (known | private).items():
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_text(content)
+
+    def names(packed):
+        return {name.removeprefix("a/") for name in zipfile.ZipFile(packed.path).namelist()}
+
+    packed = hand_in.pack(workspace, "a")
+    assert names(packed) == {*course, *known, progress.FILE}
+    assert packed.left_out.keys() == private.keys()
+    assert packed.path.stat().st_mode & 0o077 == 0
+    assert "notes.txt" in names(hand_in.pack(workspace, "a", ["notes.txt"]))
+    for name in ("typo.txt", "../a", "."):
+        with pytest.raises(BadInput, match="There is no"):
+            hand_in.pack(workspace, "a", [name])
+
+
+def test_no_solved_lab_is_taken_for_a_key():
+    for name, path in folder.course_files(ROOT):
+        assert work.why_not_work(name, path.read_bytes(), [name]) is None, name

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -135,7 +137,8 @@ def restore(folder: Path, name: str) -> Path | None:
         if target.exists() and fingerprint(name, target.read_bytes()) != fingerprint(name, content):
             stem = f"{target.stem}-mine-{time.strftime('%Y-%m-%d')}"
             names = (target.with_stem(f"{stem}-{it}" if it > 1 else stem) for it in count(1))
-            write_aside(kept := next(it for it in names if not it.exists()), target.read_bytes())
+            kept = next(path for path in names if not os.path.lexists(path))
+            write_aside(kept, target.read_bytes(), stat.S_IMODE(target.stat().st_mode))
         write_aside(target, content)
     except OSError as error:
         raise BadInput(f"Can't restore {target}: {error.strerror}.") from None

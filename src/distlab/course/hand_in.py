@@ -5,16 +5,19 @@ import os
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from distlab import runs
+from distlab.course import work
+from distlab.course.folder import course_files, course_root
 from distlab.findings import BadInput
-from distlab.storage import write_aside
+from distlab.storage import STATE_FOLDER, write_aside
 
 PREFIX = "distlab-work"
 LARGEST_FILE, LARGEST_TOTAL = 50 << 20, 200 << 20
+_NOT_THE_LEARNERS = (STATE_FOLDER, ".ipynb_checkpoints", "__pycache__")
 
 
 @dataclass(frozen=True)
@@ -26,56 +29,81 @@ class Packed:
     left_out: dict[str, str]
 
 
-def pack(folder: Path, name: str) -> Packed:
-    """Everything goes in one top folder, which has the learner's name for the class report."""
+def pack(folder: Path, name: str, also: Sequence[str] = ()) -> Packed:
+    """Pack what is known to be work, and the files and folders in `also`.
+
+    Everything goes in one top folder, which has the learner's name for the class report.
+    """
     if not isinstance(name, str):
         raise BadInput(f"Give your name in quotes, not {name!r}.")
     name = " ".join(
         re.sub(r'[\x00-\x1f/\\:*?"<>|]', " ", unicodedata.normalize("NFC", name)).split()
     )
     name = name.encode(errors="replace")[:150].decode(errors="ignore").strip(". ")
+    asked = {
+        Path(os.path.normpath(folder / each))
+        for each in ([also] if isinstance(also, str) else also)
+    }
+    for path in asked:
+        if folder not in path.parents or not path.exists():
+            raise BadInput(f"There is no {os.path.relpath(path, folder)} in {folder}.")
+    course = {each for each, _ in course_files(course_root())}
     left_out: dict[str, str] = {}
     content, count, total = io.BytesIO(), 0, 0
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         # The smallest go first, so that data and checkpoints can't crowd the notebooks out.
-        for size, path in sorted(_files(folder, left_out)):
-            relative = os.fsencode(path.relative_to(folder)).decode(errors="replace")
-            if size > LARGEST_FILE or total + size > LARGEST_TOTAL:
-                left_out[relative] = f"too large, at {size / 1e6:,.0f} MB"
-                continue
+        for size, path in sorted(_files(folder, asked, left_out)):
+            relative = _relative(path, folder)
+            wanted = not asked.isdisjoint([path, *path.parents])
             try:
-                archive.write(path, f"{name or PREFIX}/{relative}")
-                count, total = count + 1, total + size
+                if not (wanted or work.could_be_work(relative, course)):
+                    left_out[relative] = work.UNKNOWN
+                elif size > LARGEST_FILE or total + size > LARGEST_TOTAL:
+                    left_out[relative] = f"too large, at {size / 1e6:,.0f} MB"
+                elif not wanted and (why := work.why_not_work(relative, path.read_bytes(), course)):
+                    left_out[relative] = why
+                else:
+                    archive.write(path, f"{name or PREFIX}/{relative}")
+                    count, total = count + 1, total + size
             except OSError as error:
                 left_out[relative] = str(error.strerror)
     target = folder / f"{PREFIX}{name and f'-{name}'}.zip"
     try:
-        write_aside(target, content.getvalue())
+        write_aside(target, content.getvalue(), mode=0o600)
     except OSError as error:
         raise BadInput(f"Can't write {target}: {error.strerror}.") from None
-    return Packed(target, count, left_out)
+    return Packed(target, count, dict(sorted(left_out.items())))
 
 
-def _files(folder: Path, left_out: dict[str, str]) -> Iterator[tuple[int, Path]]:
-    def note(path: Path, why: str) -> None:
-        left_out[os.fsencode(path.relative_to(folder)).decode(errors="replace")] = why
+def _relative(path: Path, folder: Path) -> str:
+    return os.fsencode(path.relative_to(folder)).decode(errors="replace")
 
+
+def _files(folder: Path, asked: set[Path], left_out: dict[str, str]) -> Iterator[tuple[int, Path]]:
+    named = {each for path in asked for each in (path, *path.parents)}
     waiting = [folder]
     while waiting:
         try:
             entries = list((parent := waiting.pop()).iterdir())
         except OSError as error:
-            note(parent, str(error.strerror))
+            left_out[_relative(parent, folder)] = str(error.strerror)
             continue
         for path in entries:
-            # Hidden files are not work, and may be keys or tokens.
-            if path.name.startswith(".") or path.name == "__pycache__":
+            if path.name in _NOT_THE_LEARNERS or path.match(f"{PREFIX}*.zip"):
                 continue
-            if path.is_symlink():
-                note(path, "a link")
-            elif path == runs.runs_folder():
-                note(path, "the viewer's curves and traces")
+            if why := "a link" if path.is_symlink() else path not in named and _why_skipped(path):
+                left_out[_relative(path, folder)] = why
             elif path.is_dir():
                 waiting.append(path)
-            elif path.is_file() and not path.match(f"{PREFIX}*.zip"):
+            elif path.is_file():
                 yield path.stat().st_size, path
+
+
+def _why_skipped(path: Path) -> str | None:
+    if path.name.startswith(".") and path.name != ".metadata":  # that one is a checkpoint's
+        return "hidden"
+    if path == runs.runs_folder():
+        return "the viewer's curves and traces"
+    if any(os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta")):
+        return "installed packages"
+    return None

@@ -1,13 +1,16 @@
 """The map of the course with the learner's progress, and their work to download."""
 
 import os
+from collections.abc import Sequence
 
-from distlab.course import hand_in, progress
+from distlab.course import hand_in, progress, saving, work
 from distlab.course.labs import CHECK_IDS, LABS
 from distlab.display.notebook import download_link, render, show, viewer_link
 from distlab.display.verdicts import notice
 from distlab.findings import BadInput
 from distlab.storage import learner_folder
+
+MOST_LISTED = 10
 
 
 def course_map() -> None:
@@ -29,14 +32,33 @@ def course_map() -> None:
     )
 
 
-def download_my_work(name: str = "") -> None:
-    """Pack the learner's folder as it is on disk, and show a link to the zip file."""
-    packed = hand_in.pack(learner_folder(), name)
+def download_my_work(name: str = "", also: Sequence[str] = ()) -> None:
+    """Save the open notebooks, pack the learner's work, and show a link to the zip file.
+
+    `also` names further files or folders to pack, counted from the learner's folder.
+    """
+    folder = learner_folder()
+    if not saving.save_open_documents(folder):
+        saving.require_saved_answers(folder)
+    packed = hand_in.pack(folder, name, also)
     size = f"{packed.files} files, {packed.path.stat().st_size / 1e6:.1f} MB"
-    left_out = [f"{path} ({why})" for path, why in packed.left_out.items()]
-    note = f"Left out: {', '.join(left_out)}." * bool(left_out)
-    if not (link := download_link(packed.path)):
-        print(f"Your work is in {packed.path}, outside JupyterLab's folder: {size}. {note}".strip())
-        return
-    html = render("download.html", link=link, name=packed.path.name, size=size, note=note)
-    show(f"Your work is in {packed.path.name}: {size}. {note}".strip(), html)
+    left_out = _by_reason(packed.left_out)
+    link = download_link(packed.path)
+    where = packed.path.name if link else f"{packed.path}, outside JupyterLab's folder"
+    notes = (f"Left out ({why}): {', '.join(names)}" for why, names in left_out.items())
+    about = {"name": packed.path.name, "path": packed.path, "size": size, "left_out": left_out}
+    html = render("download.html", link=link, **about)
+    show("\n".join([f"Your work is in {where}: {size}.", *notes]), html)
+
+
+def _by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
+    """A folder of data or checkpoints gets one entry, so that it can't hide the others."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for path, why in left_out.items():
+        top = "/".join(path.split("/")[:-1][:3]) if why == work.UNKNOWN else ""
+        groups.setdefault((why, top), []).append(path)
+    found: dict[str, list[str]] = {}
+    for (why, top), paths in groups.items():
+        crowded = top and len(paths) > MOST_LISTED
+        found.setdefault(why, []).extend([f"{len(paths):,} files in {top}/"] if crowded else paths)
+    return found

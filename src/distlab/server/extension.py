@@ -9,6 +9,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
+from distlab.server import documents
 from distlab.storage import shorten_tmpdir
 
 _POSIX_SHELLS = {"sh", "bash", "dash", "ksh", "zsh"}
@@ -25,6 +26,7 @@ def _load_jupyter_server_extension(server: Any) -> None:
     if scripts not in path.split(os.pathsep):
         os.environ["PATH"] = os.pathsep.join([scripts, path])
     shorten_tmpdir()
+    documents.start(server)
 
     def fit_terminals() -> None:
         if terminals := server.web_app.settings.get("terminal_manager"):
