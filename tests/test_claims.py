@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import distlab
 import tiny_run
 from distlab import addresses
 from distlab.findings import BadInput
@@ -107,6 +109,16 @@ def test_a_run_that_was_killed_while_it_waited_is_in_nobodys_way(tmp_path):
     waiting = {"holding": False, "beat": "a", "host": "node7", "pid": 1}
     (tmp_path / f"{claim.PREFIX}0").write_text(json.dumps(waiting))
     assert tiny_run.train(tmp_path, 1)[0] == 0
+
+
+def test_a_run_that_holds_a_target_still_has_its_hang_explained(tmp_path):
+    def work():
+        held = Checkpoints(tmp_path, {})
+        torch.distributed.recv(torch.ones(1), 1 - torch.distributed.get_rank())
+        held.save(1)
+
+    with pytest.raises(distlab.RunFailed, match="deadlock"):
+        distlab.launch(work, device="cpu", timeout=60)
 
 
 def test_a_notebook_holds_its_target_only_during_a_cell(kernel):

@@ -86,6 +86,13 @@ def test_a_bad_download_is_never_used(mirror, fault, capsys):
     assert fashion_mnist("test", 8)[1].tolist() == FIRST_TEST_LABELS
 
 
+def test_a_mirrors_password_is_neither_shown_nor_stored(mirror, monkeypatch, capsys):
+    monkeypatch.setenv("DISTLAB_DATA_MIRROR", "http://ann:hunter2@127.0.0.1/")
+    fashion_mnist("test", 8)
+    said = capsys.readouterr().err + (fashion.cache() / "download-failed").read_text()
+    assert ("ann:***@" in said, "hunter2" in said) == (True, False)
+
+
 def test_the_stand_in_has_the_same_shape_and_can_be_learned(tmp_path, monkeypatch):
     monkeypatch.setattr(fashion, "DEBIAN_FOLDER", tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -4,6 +4,7 @@ distlab run -n 2 --audit train_own.py --data table.csv
 """
 
 import argparse
+import hashlib
 from contextlib import nullcontext
 
 import numpy
@@ -48,7 +49,10 @@ def main():
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     sampler, stop = ResumableSampler(len(data[0]), batch_size=64), StopRequest()
     parts = {"model": model, "optimizer": optimizer, "sampler": sampler}
-    checkpoints = Checkpoints(options.checkpoint, parts) if options.checkpoint else None
+    checkpoints = None
+    if options.checkpoint:  # with the data's hash, a resume on other data is refused
+        digest = hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in data))
+        checkpoints = Checkpoints(options.checkpoint, parts, data=digest.hexdigest())
     done = checkpoints.resume() if checkpoints else 0
     if done and dist.get_rank() == 0:
         print(f"{checkpoints.latest} is at step {done} of {options.steps}")

@@ -4,8 +4,9 @@ import sys
 from typing import Any
 
 _WHOLE_STATE = (
-    "On every rank, call get_model_state_dict(model, options=StateDictOptions("
-    "full_state_dict=True)), from torch.distributed.checkpoint.state_dict, and return that."
+    "For a model, call this on every rank, and return it:\n"
+    "  get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))\n"
+    "Both names are in torch.distributed.checkpoint.state_dict."
 )
 
 
@@ -27,18 +28,18 @@ def whole(value: Any) -> Any:
         if all(placement.is_replicate() for placement in value.placements):
             return value.detach().to_local()
         raise Bound(
-            "it holds a DTensor, of which each rank has only a part. For one tensor, return "
-            f"tensor.full_tensor(), called on every rank. For a model: {_WHOLE_STATE}"
+            "each rank has only a part of a DTensor.\n"
+            f"For one tensor, call tensor.full_tensor() on every rank.\n{_WHOLE_STATE}"
         )
     if (
         _is(value, "torch.distributed.fsdp", "FSDPModule")
         or _is(value, "torch.distributed.fsdp", "FullyShardedDataParallel")
         or _is(value, "torch.distributed._shard.sharded_tensor", "ShardedTensor")
     ):
-        raise Bound(f"it holds a model of which each rank has only a shard. {_WHOLE_STATE}")
+        raise Bound(f"each rank has only a shard of the model.\n{_WHOLE_STATE}")
     if _is(value, "torch.nn.parallel", "DistributedDataParallel"):
         raise Bound(
-            "it holds a DistributedDataParallel, which ends with its ranks. Return the model in "
+            "it holds a DistributedDataParallel, which ends with its ranks.\nReturn the model in "
             "it, model.module, or model.module.state_dict()."
         )
     return value
