@@ -230,7 +230,9 @@ def test_a_timeout_shows_where_each_rank_is():
 
 
 def test_a_result_that_cannot_come_back_is_explained():
-    assert "the result (a lock) can't be sent back" in str(failure(threading.Lock))
+    assert "can't be sent back from the rank: cannot pickle '_thread.lock'" in str(
+        failure(threading.Lock)
+    )
 
 
 def test_what_cannot_be_sent_is_named():

@@ -109,7 +109,7 @@ def bare(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(value))
     yield SimpleNamespace(distlab=[python, "-m", "distlab"], packages=packages, wheel=real.name)
     for link in Path(f"/tmp/distlab-{os.getuid()}").glob("*"):  # the short name of our TMPDIR
-        if link.readlink() == tmp_path / "tmp":
+        if link.is_symlink() and link.readlink() == tmp_path / "tmp":
             link.unlink()
 
 

@@ -31,7 +31,7 @@ def long(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield folder
     for link in Path(f"/tmp/distlab-{os.getuid()}").glob("*"):
-        if link.readlink() == folder:
+        if link.is_symlink() and link.readlink() == folder:
             link.unlink()
 
 
