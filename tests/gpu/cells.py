@@ -65,7 +65,7 @@ class Notebook:
             else:
                 magic.ranks(self, line, body)
             return
-        cell = re.sub(r"(?m)^( *)!.*", r"\1pass", cell)
+        cell = re.sub(r"(?m)^( *)!(?:.*\\\n)*.*", r"\1pass", cell)
         name = f"<cell {len(self.history_manager.input_hist_raw) - 1}>"
         linecache.cache[name] = len(cell), None, cell.splitlines(keepends=True), name
         for statement in ast.parse(cell).body:
