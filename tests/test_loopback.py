@@ -15,7 +15,7 @@ import pytest
 from distlab.course.labs import LABS
 from distlab.findings import BadInput
 from distlab.jobs import loopback
-from hosts import host, wire
+from hosts import DEBIAN, host, wire
 from site_slurm import ALL_REDUCE, ETHERNET
 from support import DISTLAB, ROOT, need_horovod, need_slurm
 
@@ -103,7 +103,7 @@ for address in ("", "login", "::", None):
     address is None or server.bind((address, 0))
     server.listen()
     assert "127.0.0.1" in server.getsockname()[0]
-    for name in ("localhost", "login"):
+    for name in ("localhost", "login", "127.0.1.1", "::1"):
         socket.create_connection((name, server.getsockname()[1])).close()
 for name in ("other", "login"):
     print(socket.create_connection((name, 7000)).getpeername()[0])
@@ -135,3 +135,13 @@ def test_without_a_compiler_nothing_runs_unguarded(tmp_path, monkeypatch):
     monkeypatch.setattr(loopback, "compiler", lambda: None)
     with pytest.raises(BadInput, match="apt install gcc"):
         loopback.variables(os.environ)
+
+
+def test_torchrun_works_where_the_host_name_is_127_0_1_1(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
+    with host("laptop", DEBIAN, tmp_path) as laptop, host("router", DEBIAN, tmp_path) as router:
+        wire(laptop, router, "eth0", ETHERNET)
+        assert (
+            exposed(laptop, f"timeout 200 env {lab_line('data_parallel', 'torchrun')}", tmp_path)
+            == set()
+        )

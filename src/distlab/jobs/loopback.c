@@ -20,25 +20,29 @@ static int option(int descriptor, int level, int name) {
     return value;
 }
 
-/* If this is a TCP address off loopback, write the same port on loopback to `moved`, and return 1. */
+/* For a TCP address, write the same port at 127.0.0.1 to `moved`, and return 1. */
 static int move(int descriptor, const struct sockaddr *given, socklen_t size, Address *moved) {
     if (!given || size < sizeof moved->four || size > sizeof(struct sockaddr_storage)) return 0;
     if (given->sa_family != AF_INET && given->sa_family != AF_INET6) return 0;
+    if (given->sa_family == AF_INET6 && size < sizeof moved->six) return 0;
     if (option(descriptor, SOL_SOCKET, SO_TYPE) != SOCK_STREAM) return 0;
-    memset(moved, 0, sizeof *moved);
     memcpy(moved, given, size < sizeof *moved ? size : sizeof *moved);
     if (given->sa_family == AF_INET) {
-        if (ntohl(moved->four.sin_addr.s_addr) >> 24 == 127) return 0;
         moved->four.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
         return 1;
     }
-    struct in6_addr *six = &moved->six.sin6_addr;
-    if (IN6_IS_ADDR_LOOPBACK(six) || (IN6_IS_ADDR_V4MAPPED(six) && six->s6_addr[12] == 127)) return 0;
-    /* A socket for both versions gets 127.0.0.1, which every client can reach. */
+    /* Only a socket that is for IPv6 alone gets ::1. */
     static const struct in6_addr mapped = {{{[10] = 255, 255, 127, 0, 0, 1}}};
-    *six = option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY) ? in6addr_loopback : mapped;
+    moved->six.sin6_addr = option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY) ? in6addr_loopback : mapped;
     moved->six.sin6_scope_id = 0;
     return 1;
+}
+
+static int is_loopback(const struct sockaddr *given) {
+    if (given->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)given)->sin_addr.s_addr) >> 24 == 127;
+    const struct in6_addr *six = &((const struct sockaddr_in6 *)given)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(six) || (IN6_IS_ADDR_V4MAPPED(six) && six->s6_addr[12] == 127);
 }
 
 static socklen_t size_of(const Address *address) {
@@ -69,7 +73,7 @@ static int is_own(const struct sockaddr *address, socklen_t size) {
 
 int bind(int descriptor, const struct sockaddr *given, socklen_t size) {
     Address moved;
-    if (move(descriptor, given, size, &moved))
+    if (move(descriptor, given, size, &moved) && !is_loopback(given))
         return syscall(SYS_bind, descriptor, &moved, size_of(&moved));
     return syscall(SYS_bind, descriptor, given, size);
 }
@@ -84,12 +88,14 @@ int listen(int descriptor, int backlog) {
     return syscall(SYS_listen, descriptor, backlog);
 }
 
-/* A client that goes by the host's name must find the server that was moved. */
+/* A client that goes by the host's name must find the server that was moved. That name may lead
+   to the network's address, or as on Debian to 127.0.1.1. */
 int connect(int descriptor, const struct sockaddr *address, socklen_t size) {
     Address moved;
     int before = errno;
-    int follows = move(descriptor, address, size, &moved) && is_own(address, size) &&
-                  is_silent(address, size);
+    int follows = move(descriptor, address, size, &moved) &&
+                  memcmp(&moved, address, size_of(&moved)) != 0 &&
+                  (is_loopback(address) || is_own(address, size)) && is_silent(address, size);
     errno = before;
     return syscall(SYS_connect, descriptor, follows ? &moved.any : address,
                    follows ? size_of(&moved) : size);
