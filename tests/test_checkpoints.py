@@ -155,7 +155,7 @@ _, unbroken = tiny_run.train({str(tmp_path / "unbroken")!r}, 5)
 os.chdir({str(tmp_path / "disk")!r})
 tiny_run.train("run", 3)
 before = sorted(os.listdir("run"))
-for spare in range(8192, 32768, 4096):  # the disk fills at each of a save's files in turn
+for spare in range(8192, 36864, 4096):  # the disk fills at each of a save's files in turn
     open("filler", "wb").close()
     disk = os.statvfs(".")
     open("filler", "wb").write(bytes(disk.f_bavail * disk.f_frsize - spare))

@@ -58,7 +58,7 @@ class Docker(Runtime):
     def __init__(self, systems, image="distlab"):
         self.folder, self.image = systems / "docker", image
         self.environment = {
-            "PATH": f"{self.folder}/root/usr/bin:{os.environ['PATH']}",
+            "PATH": f"{self.folder}/unpacked/usr/bin:{os.environ['PATH']}",
             "DOCKER_HOST": f"unix://{self.folder}/docker.sock",
         }
 

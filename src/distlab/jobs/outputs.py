@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 
 from distlab.findings import BadInput
-from distlab.jobs.spec import Job
+from distlab.jobs.spec import Job, is_inside
 
 #: distlab's own options whose value is written to.
 FLAGS = ("--result", "--checkpoint")
@@ -24,12 +24,6 @@ def rewritten(
             word = f"{flag}={change(value)}"
         result.append(word)
     return result
-
-
-def is_inside(path: str) -> bool:
-    """Return whether a path lies in the working directory, and is not that directory itself."""
-    first = posixpath.normpath(path).partition("/")[0]
-    return "://" not in path and first not in ("", ".", "..", "~")
 
 
 def known(job: Job) -> list[str]:

@@ -15,7 +15,7 @@ from distlab import gpus, machine
 from distlab.findings import BadInput
 from distlab.jobs import outputs, pods, quoting, sandbox
 from distlab.jobs.nodes import LocalNodes, free_port
-from distlab.jobs.spec import Job
+from distlab.jobs.spec import Job, is_inside
 from distlab.jobs.yaml_file import Document
 from distlab.ranks import launcher
 
@@ -148,7 +148,7 @@ def _localised(
     _require_program(words[0])
 
     def away(place: str) -> str:
-        return place if outputs.is_inside(place) else redirection(place)
+        return place if is_inside(place) else redirection(place)
 
     line = "\0".join(outputs.rewritten(list(map(moved, words)), outputs.FLAGS, away))
     for option, value in (

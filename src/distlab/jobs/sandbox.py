@@ -7,7 +7,7 @@ from pathlib import Path
 
 from distlab.findings import BadInput
 from distlab.jobs import outputs
-from distlab.jobs.spec import Job
+from distlab.jobs.spec import Job, is_inside
 
 MOST_BYTES, MOST_FILES = 2 * 10**9, 20_000
 #: These write only where their options say.
@@ -36,12 +36,12 @@ def redirected(job: Job, scratch: Path, in_a_copy: bool = False) -> Job:
     changes: dict[str, object] = {}
     if saving and saving.flag:
         changes["checkpoints"] = saving.model_copy(update={"to": move(saving.to)})
-    elif saving and not (in_a_copy and outputs.is_inside(saving.to)):
+    elif saving and not (in_a_copy and is_inside(saving.to)):
         job = _with_place_replaced(job, saving.to, move(saving.to))
 
     def away(place: str) -> str:
         # In a copy it can stay, as it must if it is something to read.
-        copied = outputs.is_inside(place) and Path(place).resolve().is_relative_to(Path.cwd())
+        copied = is_inside(place) and Path(place).resolve().is_relative_to(Path.cwd())
         return place if in_a_copy and copied else move(place)
 
     changes["command"] = outputs.rewritten(job.command, outputs.FLAGS, away)

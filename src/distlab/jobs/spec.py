@@ -85,8 +85,14 @@ def _require_program(words: list[str]) -> list[str]:
     return words
 
 
+def is_inside(path: str) -> bool:
+    """Return whether a path lies in the working directory, and is not that directory itself."""
+    first = posixpath.normpath(path).partition("/")[0]
+    return "://" not in path and first not in ("", ".", "..", "~")
+
+
 def _require_inside(path: str) -> str:
-    if "://" in path or posixpath.normpath(path).partition("/")[0] in ("", ".", "..", "~"):
+    if not is_inside(path):
         raise ValueError(f"{path!r} is not a file or a folder inside the working directory")
     if re.search(r"[*?]|^\$", path):
         raise ValueError(
