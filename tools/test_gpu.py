@@ -106,6 +106,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
     parser.add_argument("--pretend", action="store_true", help="use two pretend GPUs")
+    parser.add_argument("--double", action="store_true", help="let one real GPU count as two")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the limit on the tests")
     parser.add_argument("-k", default="", help="run only the tests that match, as with pytest")
     parser.add_argument("--prepared", action="store_true", help=argparse.SUPPRESS)
@@ -118,11 +119,13 @@ def main() -> int:
     if not os.access(options.report.parent, os.W_OK):
         give_up(f"{options.report} can't be written.")
     # A new process, since the pretend GPUs must be in place before Python starts.
-    paths = [ROOT / "src", *([ROOT / "tests/gpu/pretend"] if options.pretend else [])]
+    paths = [ROOT / "src", *([ROOT / "tests/gpu/pretend"] if options.pretend or options.double else [])]
     paths += filter(None, [os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     environment |= {"DISTLAB_OFFLINE": "1", **({"PRETEND_GPUS": "2"} if options.pretend else {})}
     environment.pop("DISTLAB_DEVICE", None)
+    if options.double:
+        environment |= {"DOUBLED_GPU": "1", "CUDA_VISIBLE_DEVICES": "0,-1"}
     return subprocess.call([sys.executable, __file__, *sys.argv[1:], "--prepared"], env=environment)
 
 

@@ -11,6 +11,7 @@ from distlab.ranks import launcher
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpus(count): needs at least this many GPUs")
     config.addinivalue_line("markers", "real: needs real hardware, not the pretend GPU")
+    config.addinivalue_line("markers", "distinct: tells cards apart, so a doubled one won't do")
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +24,8 @@ def gpus(request, pretending, tmp_path, monkeypatch):
     """The number of usable GPUs. Every test also gets an empty learner's folder to run in."""
     if pretending and (request.node.get_closest_marker("real") or "hangs" in request.path.name):
         pytest.skip("needs real hardware")
+    if "DOUBLED_GPU" in os.environ and request.node.get_closest_marker("distinct"):
+        pytest.skip("needs two cards")
     count = len(launcher.usable_gpus(os.environ.get("CUDA_VISIBLE_DEVICES")).usable)
     if (marker := request.node.get_closest_marker("gpus")) and count < marker.args[0]:
         pytest.skip(f"needs {marker.args[0]} GPUs, and this machine has {count}")

@@ -19,6 +19,7 @@ def test_smoke_one_rank_gets_a_gpu_and_its_result_comes_back_on_the_cpu():
     assert (device, tensor.device.type, tensor.item()) == ("cuda:0", "cpu", 1)
 
 
+@pytest.mark.distinct
 @pytest.mark.gpus(2)
 def test_each_rank_gets_its_own_gpu():
     results = distlab.launch(add_up).results
@@ -32,6 +33,7 @@ def test_too_many_ranks_run_on_the_cpu_or_share_if_asked(gpus):
         assert {(device.partition(":")[0], it.item()) for device, it in results} == {(kind, total)}
 
 
+@pytest.mark.distinct
 def test_the_callers_device_arrives_as_each_ranks_own(gpus):
     device = torch.device("cuda", 0)
     for asked, expected in (("cpu", ["cpu"] * 2), ("cuda", ["cuda:0", f"cuda:{1 % gpus}"])):

@@ -15,16 +15,16 @@ pytestmark = pytest.mark.gpus(2)
 
 PROGRAMS = tomllib.loads(Path(__file__).with_name("hangs.toml").read_text())
 PRELUDE = f"""\
-import os, torch, torch.distributed as dist
+import os, distlab, torch, torch.distributed as dist
 rank, LARGE = int(os.environ["RANK"]), 1 << 27
-torch.cuda.set_device(device := torch.device("cuda", rank))
+torch.cuda.set_device(device := distlab.device())
 if not dist.is_initialized(): dist.init_process_group("nccl")
 {PROGRAMS["shared"]}
 def host(n=1): return torch.ones(n)
 def compute(seconds): torch.cuda._sleep(int(seconds * 1.5e9))
 {PROGRAMS["warm_up"]}
 """
-SECONDS = 90
+SECONDS = 40
 
 
 def launch(path):
@@ -53,6 +53,7 @@ def test_a_hang_is_explained(name, gpus, tmp_path):
     fault = PROGRAMS["faults"][name]
     (path := tmp_path / "train.py").write_text(source := PRELUDE + fault["source"])
     (finding,) = (run_script if "backend" in fault else launch)(path)
+    print(finding)
     assert finding["code"] == fault["code"], finding
     assert [it for it in fault["says"] if it not in finding["message"] + finding["fix"]] == []
     marked = {n for n, line in enumerate(source.splitlines(), 1) if line.endswith("# <-")}

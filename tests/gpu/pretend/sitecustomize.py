@@ -1,9 +1,16 @@
-"""With this folder on PYTHONPATH, every process that imports torch gets the pretend GPUs."""
+"""With this folder on PYTHONPATH, every process gets the pretend GPUs, or the doubled one."""
 
+import os
 import sys
 from importlib import import_module, util
 
-_INSTALLERS = {"torch": "install", "horovod.torch": "install_in_horovod"}
+if "DOUBLED_GPU" in os.environ:
+    _INSTALLERS = import_module("doubled_gpu").INSTALLERS
+else:
+    _INSTALLERS = {
+        "torch": lambda: import_module("pretend_gpu").install(),
+        "horovod.torch": lambda: import_module("pretend_gpu").install_in_horovod(),
+    }
 
 
 class _AfterImport:
@@ -17,7 +24,7 @@ class _AfterImport:
 
         def load_and_pretend(module):
             load(module)
-            getattr(import_module("pretend_gpu"), _INSTALLERS[name])()
+            _INSTALLERS[name]()
 
         spec.loader.exec_module = load_and_pretend
         return spec
