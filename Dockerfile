@@ -31,7 +31,7 @@ RUN sh /source/container/requirements.sh
 
 FROM torch AS horovod
 COPY container/horovod.sh /source/container/
-COPY src/distlab/horovod_build.py /source/src/distlab/
+COPY src/distlab/machine/horovod_build.py /source/src/distlab/machine/
 RUN sh /source/container/horovod.sh
 
 FROM requirements AS course

@@ -21,9 +21,9 @@ import psutil
 from report import Report
 from websocket import WebSocket, create_connection
 
-from distlab.course import folder, labs, learners, standings
+from distlab.course import folder, learners, standings, syllabus
 
-LAB = labs.find("02")
+LAB = syllabus.find("02")
 CELLS = [
     it.source
     for it in nbformat.read(folder.course_root() / LAB.solution, 4).cells

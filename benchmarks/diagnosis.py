@@ -17,7 +17,7 @@ from pathlib import Path
 from report import Report
 
 import distlab
-from distlab import machine
+from distlab.machine import host
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from programs import HOROVOD, PRELUDE, Program, healthy, loud
@@ -124,9 +124,7 @@ def spin() -> None:
 def alarms(report: Report) -> None:
     """Three or four ranks, beside two busy processes for each core."""
     programs = [it for name, it in healthy.PROGRAMS.items() if "checkpoint" not in name]
-    spinners = [
-        multiprocessing.Process(target=spin, daemon=True) for _ in range(2 * machine.cores())
-    ]
+    spinners = [multiprocessing.Process(target=spin, daemon=True) for _ in range(2 * host.cores())]
     for spinner in spinners:
         spinner.start()
     raised = 0

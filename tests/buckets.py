@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import fsspec
 import pytest
 
-from distlab import keeper
+from distlab.core import process_tree
 from distlab.jobs import free_port
 from support import need, need_private_network, wait_for
 
@@ -18,7 +18,7 @@ class Server:
         self.scheme, self.command, self.folder, self.port = scheme, command, folder, port
 
     def start(self):
-        self.process = keeper.start(
+        self.process = process_tree.start(
             self.command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
 
@@ -33,7 +33,7 @@ class Server:
         wait_for(answers, 120)
 
     def kill(self):
-        keeper.kill(self.process)
+        process_tree.kill(self.process)
 
 
 @contextmanager

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from distlab import stand_in
+from distlab.core import stand_in
 from support import Kernel
 
 collect_ignore = ["gpu"]  # tools/test_gpu.py runs those

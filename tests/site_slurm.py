@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from distlab import keeper
+from distlab.core import process_tree
 from distlab.jobs import practice
 from hosts import DEBIAN, host, wire
 from support import wait_for
@@ -95,7 +95,9 @@ def site_slurm(own_name_is_loopback, second_interface):
 
         def start(node, *command):
             options = {"env": site.environment, "cwd": home, "stderr": subprocess.STDOUT}
-            stack.callback(keeper.kill, keeper.start([*node.enter, *command], **options))
+            stack.callback(
+                process_tree.kill, process_tree.start([*node.enter, *command], **options)
+            )
 
         files = (f"--{it}-file={home}/munge.{it}" for it in ("key", "pid", "seed"))
         start(nodes[0], "munged", "--foreground", "--force", f"--socket={home}/munge.sock", *files)

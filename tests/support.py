@@ -21,8 +21,8 @@ import torch
 from jupyter_client.manager import start_new_kernel
 
 import distlab
-from distlab import horovod_build
 from distlab.jobs import loading, practice, rendering
+from distlab.machine import horovod_build
 from distlab.training import StopRequest
 from distlab.workloads import loop
 
@@ -51,9 +51,8 @@ def need_slurm():
 
 
 def reference_data(name):
-    """Public files that are not part of this repository, so CI elsewhere may lack them too."""
-    if "DISTLAB_REFERENCE_DATA" not in os.environ:
-        pytest.skip("DISTLAB_REFERENCE_DATA is not set")
+    """Return a public file that is not part of this repository. Mark the test `reference`."""
+    need("DISTLAB_REFERENCE_DATA" in os.environ, "DISTLAB_REFERENCE_DATA")
     return Path(os.environ["DISTLAB_REFERENCE_DATA"]) / name
 
 

@@ -20,11 +20,12 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from distlab import horovod_build
 from distlab.course import folder
-from distlab.course.labs import BLANK, LABS, Lab
+from distlab.course.syllabus import LABS, Lab
 from distlab.data import sources
-from distlab.jobs import practice
+from distlab.grading.verdict import BLANK
+from distlab.jobs import loading, practice
+from distlab.machine import horovod_build
 
 ROOT = Path(__file__).resolve().parents[1]
 SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?^ *### END SOLUTION$", re.MULTILINE | re.DOTALL)
@@ -33,6 +34,7 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 def blank(lab: Lab) -> str:
     notebook = nbformat.read(ROOT / lab.solution, 4)
+    del notebook.metadata["distlab"]
     notebook.cells = [it for it in notebook.cells if "solution" not in it.metadata.get("tags", ())]
     for cell in notebook.cells:
         if cell.cell_type == "code":
@@ -51,6 +53,8 @@ def generated() -> dict[Path, str]:
     }
     for image in (ROOT / "solutions/images").glob("*.svg"):
         files[ROOT / "labs/images" / image.name] = image.read_text()
+    for site in loading.SITES.glob("*.yaml"):
+        files[ROOT / "workspace/jobs/sites" / site.name] = site.read_text()
     return files
 
 
@@ -106,8 +110,8 @@ def execute(lab: Lab) -> None:
 
 def test(lab: Lab) -> None:
     lacking = {"horovod": horovod_build.problem(), "slurm": practice.missing()}
-    lacking["workloads"] = [it for it in sources.MAKERS if not sources.is_present(it)]
-    if (problem := lacking.get(lab.topic)) and not os.environ.get("CI"):
+    lacking["data"] = [it for it in sources.MAKERS if not sources.is_present(it)]
+    if (problem := list(filter(None, map(lacking.get, lab.needs)))) and not os.environ.get("CI"):
         return print(f"Skipping {lab.solution}, for want of: {problem}")
     with fresh_folder() as scratch:
         nbval = ["--nbval-lax", "--nbval-current-env", "-q", "-x", "-p", "no:cacheprovider"]

@@ -20,7 +20,8 @@ from typing import Any, NoReturn
 ROOT = Path(__file__).resolve().parents[1]
 NEEDS = (
     *("cloudpickle", "filelock", "fsspec", "isal", "jinja2", "matplotlib", "msgspec", "numpy"),
-    *("nvtx", "platformdirs", "psutil", "pytest", "tensorboard", "torch", "typer"),
+    *("nvtx", "platformdirs", "psutil", "pytest", "rich", "tensorboard", "torch", "typer"),
+    "webencodings",
 )
 #: With what comes before and after the tests, this stays under ten minutes.
 SECONDS = 560
@@ -36,7 +37,7 @@ def run_tests(options: argparse.Namespace) -> int:
     import pytest
     import torch
 
-    from distlab.gpus import DOCTOR
+    from distlab.machine.gpus import DOCTOR
     from distlab.ranks import launcher
 
     deadline = time.monotonic() + options.seconds
@@ -119,7 +120,10 @@ def main() -> int:
     if not os.access(options.report.parent, os.W_OK):
         give_up(f"{options.report} can't be written.")
     # A new process, since the pretend GPUs must be in place before Python starts.
-    paths = [ROOT / "src", *([ROOT / "tests/gpu/pretend"] if options.pretend or options.double else [])]
+    paths = [
+        ROOT / "src",
+        *([ROOT / "tests/gpu/pretend"] if options.pretend or options.double else []),
+    ]
     paths += filter(None, [os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     environment |= {"DISTLAB_OFFLINE": "1", **({"PRETEND_GPUS": "2"} if options.pretend else {})}

@@ -19,3 +19,5 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
       - run: bash .ci/run
+        env:  # the reference data is not in this repository
+          PYTEST_ADDOPTS: -m "not systems and not reference"

@@ -1,6 +1,10 @@
-"""Answers as learners write them, for tests/test_checks.py."""
+"""Answers as learners write them, for the tests of checks."""
 
+import textwrap
 from dataclasses import dataclass
+from importlib import import_module
+
+from support import need_horovod, need_slurm
 
 
 @dataclass(frozen=True)
@@ -25,3 +29,26 @@ class Answers:
 def returning(name, text):
     """For an answer that is a script or a manifest."""
     return f"def {name}():\n    return r'''{text}'''"
+
+
+PRELUDE = (
+    "import math, time, torch, torch.distributed as dist, torch.nn.functional as F\nfrom torch "
+    "import nn\n"
+)
+
+
+def build(check_id, source):
+    """Return the function that an answer's source defines."""
+    if check_id.startswith("horovod."):
+        need_horovod()
+        source = "import horovod.torch as hvd\n" + textwrap.dedent(source)
+    if check_id.startswith("slurm."):
+        need_slurm()
+    namespace = {"__name__": "answer"}
+    exec(PRELUDE + textwrap.dedent(source), namespace)
+    return namespace[check_id.partition(".")[2]]
+
+
+def of(check_id):
+    topic, _, name = check_id.partition(".")
+    return import_module(f"answers.{topic}").ANSWERS[name]

@@ -9,9 +9,8 @@ import types
 from pathlib import Path
 
 from distlab import workloads
-from distlab.api import magic
-from distlab.display import figures
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.notebook import figures, magic
 from distlab.ranks import launcher
 
 ROOT = Path(__file__).parents[2]

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from distlab.api import checking
+from distlab.course import checking
 from distlab.ranks import launcher
+from distlab.ranks.observers import Observer
 
 
 def pytest_configure(config):
@@ -42,7 +43,7 @@ def run_script(capfd):
 
     def run(ranks, script, *arguments, module=False):
         script = launcher.Script(str(script), list(map(str, arguments)), module)
-        launcher.run_script(script, launcher.Options(ranks, timeout=240), launcher.Observer())
+        launcher.run_script(script, launcher.Options(ranks, timeout=240), Observer())
         return "".join(capfd.readouterr())
 
     return run

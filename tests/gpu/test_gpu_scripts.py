@@ -10,7 +10,7 @@ import pytest
 from cells import ROOT, why_not
 
 import distlab
-from distlab import horovod_build
+from distlab.machine import horovod_build
 from distlab.training import StopRequest
 from distlab.workloads import loop, scoring
 from distlab.workloads.settings import NAMES, Settings

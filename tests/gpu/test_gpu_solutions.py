@@ -5,7 +5,7 @@ import os
 import pytest
 from cells import run_lab, why_not
 
-from distlab import horovod_build
+from distlab.machine import horovod_build
 from distlab.ranks import launcher
 
 FEW = ('fashion_mnist("train")', 'fashion_mnist("train", 1024)')

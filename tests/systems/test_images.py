@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from playwright.sync_api import expect
 
-from distlab.course.labs import CHECK_IDS, LABS
+from distlab.course.syllabus import CHECK_IDS, LABS
 from support import ROOT, browser_page, fetch, run_all, wait_for
 
 pytestmark = pytest.mark.systems

@@ -9,7 +9,7 @@ import yaml
 from cluster import IMAGE, started
 
 from distlab.jobs import loading, rendering, spec
-from distlab.suite.report import read_result
+from distlab.workloads.suite.report import read_result
 from support import ROOT, reference_data, rendered_examples, solution_namespace
 
 pytestmark = pytest.mark.systems

@@ -11,7 +11,7 @@ import pytest
 from outputs import assert_solved, token_in
 from playwright.sync_api import expect
 
-from distlab.course.labs import LABS
+from distlab.course.syllabus import LABS
 from support import ROOT, browser_page, fetch, run_all, wait_for
 
 pytestmark = pytest.mark.systems

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from buckets import bucket_server
-from distlab.checks.batch_jobs import submitted
+from distlab.course.labs.slurm.batch_jobs import submitted
 from distlab.jobs import rendering, spec
 from support import ROOT, fetch, need, reference_data, wait_for
 

@@ -52,7 +52,7 @@ def test_the_core(python, torch, name):
 
 
 def test_the_extra_vision(python):
-    arguments = ["-q", "--tb=short", "tests/test_workloads.py", "-k", "segmentation"]
+    arguments = ["-q", "--tb=short", "tests/workloads/test_workloads.py", "-k", "segmentation"]
     assert "skipped" not in python(NEWEST, "-m", "pytest", *arguments)
 
 

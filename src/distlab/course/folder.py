@@ -13,8 +13,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from distlab.findings import BadInput
-from distlab.storage import STATE_FOLDER, write_aside
+from distlab.core import versioned
+from distlab.core.findings import BadInput
+from distlab.core.storage import PACKAGE, STATE_FOLDER, write_aside
 
 VERSION = 1
 UPDATES = "updates"
@@ -36,8 +37,10 @@ class Changes:
 
 def course_root() -> Path:
     """The folder that holds workspace/, labs/ and solutions/: in the wheel, or the checkout."""
-    packaged = Path(__file__).with_name("files")
-    return packaged if packaged.is_dir() else Path(__file__).parents[3]
+    packaged = PACKAGE / "course/files"
+    if packaged.is_dir():
+        return packaged
+    return next(folder for folder in PACKAGE.parents if (folder / "solutions").is_dir())
 
 
 def course_files(root: Path) -> Iterator[tuple[str, Path]]:
@@ -81,9 +84,7 @@ def install(folder: Path, root: Path | None = None, solutions: bool = True) -> C
                 if not solutions:
                     _withdraw_solutions(folder, written, changes)
             finally:
-                write_aside(
-                    manifest, json.dumps({"version": VERSION, "files": written}, indent=1).encode()
-                )
+                write_aside(manifest, versioned.dumps(VERSION, {"files": written}))
     except OSError as error:
         raise BadInput(
             f"Can't write the course to {error.filename or folder}: {error.strerror}. "
@@ -146,14 +147,10 @@ def restore(folder: Path, name: str) -> Path | None:
 
 
 def _read_manifest(path: Path) -> dict[str, str]:
-    """Without a sound manifest, every file that differs counts as the learner's."""
+    """Return each file's fingerprint. With no sound manifest, a file that differs is the learner's."""
     try:
-        stored = json.loads(path.read_bytes())
-        version, files = int(stored["version"]), dict(stored["files"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return {}
-    if version > VERSION:
-        raise BadInput(
-            f"{path} was written by a newer distlab. Upgrade, or choose another --workspace."
+        return versioned.loads(
+            path.read_bytes(), path, VERSION, lambda stored: dict(stored["files"])
         )
-    return files
+    except (FileNotFoundError, versioned.Damaged):
+        return {}

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from distlab import runs
+from distlab.core import runs
+from distlab.core.findings import BadInput
+from distlab.core.storage import STATE_FOLDER, write_aside
+from distlab.core.text import printable
 from distlab.course import work
 from distlab.course.folder import course_files, course_root
-from distlab.findings import BadInput
-from distlab.storage import STATE_FOLDER, write_aside
 
 PREFIX = "distlab-work"
 LARGEST_FILE, LARGEST_TOTAL = 50 << 20, 200 << 20
@@ -36,9 +37,8 @@ def pack(folder: Path, name: str, also: Sequence[str] = ()) -> Packed:
     """
     if not isinstance(name, str):
         raise BadInput(f"Give your name in quotes, not {name!r}.")
-    name = " ".join(
-        re.sub(r'[\x00-\x1f/\\:*?"<>|]', " ", unicodedata.normalize("NFC", name)).split()
-    )
+    name = re.sub(r'[/\\:*?"<>|]', " ", printable(unicodedata.normalize("NFC", name)))
+    name = " ".join(name.split())
     name = name.encode(errors="replace")[:150].decode(errors="ignore").strip(". ")
     asked = {
         Path(os.path.normpath(folder / each))

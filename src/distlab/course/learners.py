@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from distlab.core.findings import BadInput
+from distlab.core.storage import STATE_FOLDER
 from distlab.course import hand_in, progress
-from distlab.findings import BadInput
-from distlab.storage import STATE_FOLDER
 
 #: Such as /home, a learner's home in it, and distlab-workspace; or a volume and its _data.
 DEPTH = 3

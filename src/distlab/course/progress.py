@@ -1,14 +1,14 @@
 """The learner's progress: one JSON file in their folder, described in docs/formats.md."""
 
-import json
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
 
-from distlab.findings import BadInput
-from distlab.storage import STATE_FOLDER, write_aside
+from distlab.core import versioned
+from distlab.core.findings import BadInput
+from distlab.core.storage import STATE_FOLDER, write_aside
 
 FILE = "distlab-progress.json"
 VERSION = 1
@@ -31,10 +31,6 @@ class Standing:
     hints: dict[str, str] = field(default_factory=dict)
 
 
-class Damaged(BadInput):
-    """The file is not a progress file."""
-
-
 def read(path: Path) -> dict[str, Standing]:
     """Standings by check id. No file means no progress yet."""
     try:
@@ -44,15 +40,10 @@ def read(path: Path) -> dict[str, Standing]:
 
 
 def parse(content: bytes, name: str) -> dict[str, Standing]:
-    try:
-        stored = json.loads(content)
-        newer = stored["version"] > VERSION
-        standings = {} if newer else {key: _standing(it) for key, it in stored["exercises"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise Damaged(f"{name} is damaged ({type(error).__name__}: {error}).") from None
-    if newer:
-        raise BadInput(f"{name} was written by a newer distlab. Upgrade to use it.")
-    return standings
+    def build(stored: dict) -> dict[str, Standing]:
+        return {check_id: _standing(fields) for check_id, fields in stored["exercises"].items()}
+
+    return versioned.loads(content, name, VERSION, build)
 
 
 def _standing(stored: dict) -> Standing:
@@ -81,7 +72,7 @@ def record(
         with FileLock(folder / STATE_FOLDER / "progress.lock", timeout=10):
             try:
                 standings = read(path)
-            except Damaged as error:
+            except versioned.Damaged as error:
                 kept = path.rename(path.with_suffix(f".damaged-{time.time_ns()}.json"))
                 standings, note = {}, f"{error} It is kept as {kept.name}, and a new one is begun."
             standing = standings.setdefault(check_id, Standing())
@@ -94,9 +85,7 @@ def record(
             if mistake and hint:
                 standing.hints[mistake] = hint
             exercises = {key: _stored(each) for key, each in standings.items()}
-            write_aside(
-                path, json.dumps({"version": VERSION, "exercises": exercises}, indent=1).encode()
-            )
+            write_aside(path, versioned.dumps(VERSION, {"exercises": exercises}))
     except (OSError, BadInput) as error:
         return f"Your progress was not saved: {error}"
     return note

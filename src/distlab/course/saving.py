@@ -6,10 +6,11 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from distlab.core.findings import BadInput
+from distlab.core.storage import private_folder
 from distlab.course import progress
-from distlab.course.labs import BLANK, LABS
-from distlab.findings import BadInput
-from distlab.storage import private_folder
+from distlab.course.syllabus import LABS
+from distlab.grading.verdict import BLANK
 
 #: Each of this user's Jupyter servers on this machine has one. See server/documents.py.
 SOCKETS = "jupyter-*.sock"

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distlab.course.labs import CHALLENGE, CHECK_IDS
 from distlab.course.learners import Learner
 from distlab.course.progress import Standing
+from distlab.course.syllabus import CHALLENGE, CHECK_IDS
 
 #: So many tries without a pass are no longer slips.
 STUCK_AFTER = 3

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from distlab import stand_in
+from distlab.core import stand_in
+from distlab.core.findings import BadInput
+from distlab.core.storage import write_aside
 from distlab.data import files
 from distlab.data.files import DataFile
-from distlab.findings import BadInput
-from distlab.storage import write_aside
 
 if TYPE_CHECKING:
     import numpy
@@ -215,3 +215,6 @@ def _stand_in(split: str, count: int) -> tuple["numpy.ndarray", "numpy.ndarray"]
         )
         labels.append(label)
     return numpy.concatenate(pixels)[:count], numpy.concatenate(labels)[:count]
+
+
+stand_in.data_sets.append(lambda: is_present())

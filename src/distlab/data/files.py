@@ -11,9 +11,9 @@ from pathlib import Path
 
 import platformdirs
 
-from distlab import addresses
-from distlab.storage import write_aside
-from distlab.tasks import Task
+from distlab.core import addresses
+from distlab.core.storage import write_aside
+from distlab.core.tasks import Task
 
 TIMEOUT_SECONDS = 10
 

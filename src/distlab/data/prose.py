@@ -5,9 +5,9 @@ import unicodedata
 from functools import cache
 from pathlib import Path
 
-from distlab.data.own.text import read_text
+from distlab.core.findings import BadInput
+from distlab.data.readers.text import read_text
 from distlab.data.splitting import hold_out
-from distlab.findings import BadInput
 
 #: Of the documentation, in every version of Python. The last stands for any other character.
 ALPHABET = "\n" + "".join(map(chr, range(32, 127))) + "¤"

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from distlab.core.findings import BadInput
 from distlab.data import files, packages
-from distlab.findings import BadInput
 
 #: Where the images keep their copy.
 SHIPPED = Path(sys.prefix, "share/distlab")

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
 
 def hold_out(*keys: Sequence[str | bytes], share: float, most: int) -> tuple[list[int], list[int]]:

@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Literal
 
+from distlab.core.findings import Finding, Location, name_ranks
 from distlab.diagnosis.disagreements import Locate
 from distlab.diagnosis.records import (
     Audited,
+    AuditStopped,
     DataParallel,
     Epoch,
     Group,
@@ -16,7 +19,6 @@ from distlab.diagnosis.records import (
     Trained,
     Weights,
 )
-from distlab.findings import Finding, Location, name_ranks
 
 SKETCH = 256
 # Fewer samples than this could come in the same order, or on two ranks, by chance.
@@ -63,6 +65,7 @@ def _differing(row: dict[int, Weights]) -> list[str]:
 class Audit:
     def __init__(self) -> None:
         self._copies: dict[tuple[Group, str], _Copies] = defaultdict(_Copies)
+        self._stopped: dict[int, str] = {}
         self._retracted: set[str] = set()
         self._teams: set[tuple[int, ...]] = set()
         self._trained: dict[int, dict[int, Trained]] = defaultdict(dict)
@@ -70,6 +73,8 @@ class Audit:
 
     def add(self, rank: int, record: Audited) -> None:
         match record:
+            case AuditStopped():
+                self._stopped[rank] = record.reason
             case Weights():
                 self._copies[record.group, record.model].add(rank, record)
             case Retracted():
@@ -88,17 +93,20 @@ class Audit:
             )
 
         found = [self._diverged(), self._not_sharded(), self._same_order(), self._padded()]
+        faults = filter(None, [*found, self._incomplete()])
         return [
-            Finding(
-                it.code,
-                "warning" if it.code == "evaluation-padded" else "error",
-                it.message,
-                it.fix,
-                lines(it.sites),
-            )
-            for it in found
-            if it
+            Finding(fault.code, fault.severity, fault.message, fault.fix, lines(fault.sites))
+            for fault in faults
         ]
+
+    def _incomplete(self) -> "_Fault | None":
+        if not self._stopped:
+            return None
+        message = f"The audit did not examine the whole run, on {name_ranks(self._stopped)}"
+        fix = "The run itself was not affected, but it may have faults that are not listed."
+        return _Fault(
+            "audit-incomplete", f"{message}\n{max(self._stopped.values())}", fix, [], "warning"
+        )
 
     def _diverged(self) -> "_Fault | None":
         for (_, model), copies in self._copies.items():
@@ -236,6 +244,7 @@ class Audit:
                     "Give each rank `range(rank, len(data), world_size)` as its sampler, and "
                     "all-reduce the sum and the count.",
                     [(rank, site) for rank, _ in shards.values()],
+                    severity="warning",
                 )
         return None
 
@@ -246,3 +255,4 @@ class _Fault:
     message: str
     fix: str
     sites: list[tuple[int, Site]]
+    severity: Literal["error", "warning"] = "error"

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 
+from distlab.core.findings import Finding, Location, name_ranks
+from distlab.core.text import plural
 from distlab.diagnosis import endings
 from distlab.diagnosis.ledger import Row, sizes
 from distlab.diagnosis.records import Issued, Site
 from distlab.diagnosis.stalls import Wait
-from distlab.findings import Finding, Location, name_ranks
 
 #: Looks up the source of a rank's lines, innermost first.
 Locate = Callable[[int, Site], list[Location]]
@@ -71,8 +72,10 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
     rows = _calling_rows(calls, world_size, locate)
     operations = {call.operation for call in calls.values()}
     name = "send and recv" if operations == {"send", "recv"} else min(operations)
+    different: tuple[str, ...] = ()
     if len(operations) > 1 and name != "send and recv":
         message, fix = "The ranks are in different collectives", _order_fix(calls, rows)
+        different = tuple(sorted(operations))
     elif said := _by_rank(calls, lambda it: it.dtype):
         message = f"The ranks pass different dtypes to {name}\n{said}"
         fix = (
@@ -99,7 +102,9 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
             f"The ranks pass tensors of different shapes to {name}\n{_by_rank(calls, _shapes)}"
         )
         fix = "The backend sees only a row of numbers, so it mixed them up. Give them one shape."
-    finding = Finding("collective-mismatch", "error", message, fix, _callers_last(rows))
+    finding = Finding(
+        "collective-mismatch", "error", message, fix, _callers_last(rows), operations=different
+    )
     return _deeper_causes(calls, locate) or [finding]
 
 
@@ -123,6 +128,7 @@ def explain_stuck(
     calls = {rank: wait.calls[0].call for rank, wait in sorted(stuck.items())}
     rows = _waiting_rows(stuck, world_size, locate)
     kinds = {call.operation for call in calls.values()}
+    different: tuple[str, ...] = ()
     if lost := [it for wait in stuck.values() for it in wait.calls if it.lost]:
         for it in lost:
             if it.lost and it.call.peer is not None:
@@ -157,7 +163,7 @@ def explain_stuck(
         calls, lambda it: str(it.group)
     ):
         code, message = "collective-mismatch", "The ranks are in different collectives"
-        fix = _order_fix(calls, rows)
+        fix, different = _order_fix(calls, rows), tuple(sorted(kinds))
     else:
         lines = (f"Rank {rank} waits for {name_ranks(stuck[rank].absent)}." for rank in calls)
         code, message = "deadlock", f"The ranks are waiting for each other\n{' '.join(lines)}"
@@ -178,7 +184,7 @@ def explain_stuck(
     if "new_group" in kinds:
         fix = _SAME_GROUPS
     return _deeper_causes(calls, locate) or [
-        Finding(code, "error", message, fix, _callers_last(rows))
+        Finding(code, "error", message, fix, _callers_last(rows), operations=different)
     ]
 
 
@@ -273,7 +279,9 @@ def _order_fix(calls: Row, rows: Sequence[Location]) -> str:
     operations: Set[str] = {call.operation for call in calls.values()}
     hints = [_SAME_ORDER]
     if "backward" in sources or "step(" in sources:
-        hints.append(_UNEVEN if not _by_hand(rows) else f"{_ONE_RANK} {_UNEVEN}")
+        # A reduction that the user wrote is no part of a step, and may be under an `if`.
+        by_hand = any("reduce" in row.source and row.rank in calls for row in rows)
+        hints += [_ONE_RANK, _UNEVEN] if by_hand else [_UNEVEN]
     elif "broadcast" in operations and "broadcast" not in sources:
         hints.append(_BUFFERS)
     else:
@@ -283,14 +291,9 @@ def _order_fix(calls: Row, rows: Sequence[Location]) -> str:
     return " ".join(hints)
 
 
-def _by_hand(rows: Sequence[Location]) -> bool:
-    """Whether a call that others lack is the user's own reduction, and no part of a step."""
-    return any("reduce" in row.source and not row.activity.startswith("finished") for row in rows)
-
-
 def _shapes(call: Issued) -> str:
     shapes = " and ".join(str(shape) for shape in call.shapes[:3]) + " ..." * (len(call.shapes) > 3)
-    return f"{sum(sizes(call))} element{'s' * (sum(sizes(call)) != 1)}, of shape {shapes}"
+    return f"{plural(sum(sizes(call)), 'element')}, of shape {shapes}"
 
 
 def _by_rank(calls: Row, aspect: Callable[[Issued], str]) -> str:

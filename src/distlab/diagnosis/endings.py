@@ -5,8 +5,8 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from distlab.diagnosis.evidence import Raised, RankState, own_lines
-from distlab.findings import Finding, Location, name_ranks
+from distlab.core.findings import Finding, Location, name_ranks
+from distlab.diagnosis.evidence import Raised, RankState, user_lines
 
 # What a healthy rank raises when one of its peers has gone.
 _ECHO = re.compile(
@@ -32,7 +32,7 @@ _SIGNAL_FIXES = {
 }
 _EXCEPTION_FIXES = {
     r"out of memory|can't allocate memory|MemoryError": "Use a smaller batch, or accumulate "
-    "gradients over several small ones. Lab 01 lists what else to try.",
+    "gradients over several small ones. Mixed precision and activation checkpointing save memory too.",
     r"shared memory|shm|No space left on device.*torch_": _SIGNAL_FIXES["SIGBUS"],
     r"initialize the default process group twice": "The process group is ready when your code "
     "starts, so leave out init_process_group here.",
@@ -58,7 +58,7 @@ def explain_failure(states: Sequence[RankState], oom_kills: int = 0) -> list[Fin
         cut_off = name_ranks(rank for rank, _ in raised)
         message = f"{name_ranks(left).capitalize()} had finished and gone when {cut_off} called"
         fix = "Every rank must call the same collectives in the same order, to the very end."
-        places = (it for rank, error in raised for it in own_lines(rank, error.frames, 2))
+        places = (it for rank, error in raised for it in user_lines(rank, error.frames, 2))
         findings.append(Finding("rank-missing", "error", message, fix, tuple(places)))
     elif causes or not findings:
         findings.append(first_exception(causes or raised))
@@ -70,6 +70,7 @@ def _deaths(dead: Sequence[RankState], oom_kills: int) -> list[Finding]:
     for code in dict.fromkeys(state.exit_code or 0 for state in dead):
         alike = [state for state in dead if state.exit_code == code]
         who = name_ranks(state.rank for state in alike).capitalize()
+        name = ""
         if code < 0:
             name = (
                 signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
@@ -87,11 +88,13 @@ def _deaths(dead: Sequence[RankState], oom_kills: int) -> list[Finding]:
         places = [
             place
             for state in alike
-            for place in own_lines(state.rank, state.stack, 1)
+            for place in user_lines(state.rank, state.stack, 1)
             or state.last_seen
             or [Location(state.rank)]
         ]
-        findings.append(Finding("rank-killed", "error", message, fix, tuple(places)))
+        findings.append(
+            Finding("rank-killed", "error", message, fix, tuple(places), error_type=name)
+        )
     return findings
 
 
@@ -105,17 +108,19 @@ def first_exception(raised: Sequence[tuple[int, Raised]]) -> Finding:
     said = f"{first.kind}: {text}" if text else first.kind
     fix = next((fix for sign, fix in _EXCEPTION_FIXES.items() if re.search(sign, said)), "")
     places = [
-        place for rank in alike for place in own_lines(rank, first.frames, 4) or [Location(rank)]
+        place for rank in alike for place in user_lines(rank, first.frames, 4) or [Location(rank)]
     ]
     if first.unused:
         return unused_parameters({rank: it.unused for rank, it in raised if it.unused}, places)
     if _MISMATCH.search(first.text):
-        everywhere = [it for rank, error in raised for it in own_lines(rank, error.frames, 2)]
+        everywhere = [it for rank, error in raised for it in user_lines(rank, error.frames, 2)]
         fix = "Every rank must pass the same shapes, dtypes and root, and build the same model."
         message = f"The ranks disagree about a collective\n{text}"
-        return Finding("collective-mismatch", "error", message, fix, tuple(everywhere))
+        return Finding(
+            "collective-mismatch", "error", message, fix, tuple(everywhere), first.kind, text
+        )
     message = f"{name_ranks(alike).capitalize()} raised {said}"
-    return Finding("rank-exception", "error", message, fix, tuple(places))
+    return Finding("rank-exception", "error", message, fix, tuple(places), first.kind, text)
 
 
 def unused_parameters(names: Mapping[int, Sequence[str]], places: Sequence[Location]) -> Finding:
@@ -140,7 +145,7 @@ def explain_timeout(states: Sequence[RankState], seconds: float) -> Finding:
         if state.finished:
             places.append(Location(state.rank, activity="finished"))
         else:
-            lines = own_lines(state.rank, state.stack, 1) or [
+            lines = user_lines(state.rank, state.stack, 1) or [
                 Location(state.rank, activity="running")
             ]
             places += [replace(it, activity=state.activity or it.activity) for it in lines]

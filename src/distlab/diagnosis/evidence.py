@@ -4,33 +4,33 @@ import re
 import sysconfig
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
-from distlab.findings import Location
+from distlab.core.findings import Location
+from distlab.core.storage import PACKAGE
 
 _NOT_THE_USERS = (
     sysconfig.get_path("stdlib"),
-    f"{Path(__file__).parents[1]}/",
+    f"{PACKAGE}/",
     "<frozen",
     "<string>",
 )
 
 
 @cache
-def is_own(file: str) -> bool:
+def is_user_code(file: str) -> bool:
     """Whether a file is the user's, as against a library's or ours."""
     return not file.startswith(_NOT_THE_USERS) and not re.search("/(site|dist)-packages/", file)
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One line of a stack. `own` marks the user's code, as against a library's or ours."""
+    """One line of a stack. `in_user_code` is false for a library's code, and for ours."""
 
     file: str
     line: int
     function: str
     source: str = ""
-    own: bool = False
+    in_user_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class RankState:
     last_seen: tuple[Location, ...] = ()
 
 
-def own_lines(rank: int, frames: tuple[Frame, ...], most: int) -> list[Location]:
+def user_lines(rank: int, frames: tuple[Frame, ...], most: int) -> list[Location]:
     """The innermost `most` lines that the user wrote."""
-    own = dict.fromkeys(frame for frame in frames if frame.own)  # recursion repeats a line
-    return [Location(rank, frame.file, frame.line, frame.source) for frame in own][-most:]
+    lines = dict.fromkeys(frame for frame in frames if frame.in_user_code)  # recursion repeats them
+    return [Location(rank, frame.file, frame.line, frame.source) for frame in lines][-most:]

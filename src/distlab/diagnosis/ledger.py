@@ -121,7 +121,7 @@ class Ledger:
         ]
         return sorted([*found, *self._open_to_anybody(rank)], key=lambda it: it.call.time)
 
-    def doomed(self, rank: int) -> list[Pending]:
+    def paired_in_vain(self, rank: int) -> list[Pending]:
         """This rank's last call, if it has its partners and yet may never end: one in a group
         whose name other ranks took for another, a receive whose sender let go of it, or a
         message that NCCL sends on one communicator and expects on another."""

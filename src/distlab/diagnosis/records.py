@@ -59,7 +59,7 @@ class Dropped(NamedTuple):
     time: float
 
 
-class Glimpse(NamedTuple):
+class StackSample(NamedTuple):
     """A look at a rank that has issued nothing for a moment.
 
     Its main thread has been asleep for `asleep` seconds. It `waits` for its own last call, for
@@ -79,7 +79,7 @@ class Glimpse(NamedTuple):
 
 
 class Awaiting(NamedTuple):
-    """Horovod waits with the GIL held, so no glimpse is possible. It says so first, and after."""
+    """Horovod waits with the GIL held, so no sample is possible. It says so first, and after."""
 
     time: float
     site: Site
@@ -139,5 +139,11 @@ class Epoch(NamedTuple):
     sketch: frozenset[int]
 
 
-Audited = Weights | Retracted | DataParallel | Trained | Epoch
-Record = Issued | Waited | Dropped | Glimpse | Awaiting | Audited
+class AuditStopped(NamedTuple):
+    """The audit could not go on, so what it has not found says nothing."""
+
+    reason: str
+
+
+Audited = AuditStopped | Weights | Retracted | DataParallel | Trained | Epoch
+Record = Issued | Waited | Dropped | StackSample | Awaiting | Audited

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from distlab.diagnosis import streams
 from distlab.diagnosis.ledger import Ledger, Pending, start_together
-from distlab.diagnosis.records import Awaiting, Glimpse, Site
+from distlab.diagnosis.records import Awaiting, Site, StackSample
 
 #: Long enough for every journal to have caught up with what the ranks have really done.
 SETTLE_SECONDS = 1.5
@@ -36,8 +36,8 @@ class Wait:
 class _Gpus:
     """How far the GPUs can get. It is worked out only if somebody asks."""
 
-    def __init__(self, ledger: Ledger, glimpses: Mapping[int, Glimpse]) -> None:
-        self._ledger, self._glimpses = ledger, glimpses
+    def __init__(self, ledger: Ledger, samples: Mapping[int, StackSample]) -> None:
+        self._ledger, self._samples = ledger, samples
 
     @cached_property
     def _queues(self) -> Mapping[int, Iterable[streams.Queued]]:
@@ -48,7 +48,7 @@ class _Gpus:
     def at_best(self) -> dict[int, streams.Stall]:
         stopped = {
             rank: it.stopped
-            for rank, it in self._glimpses.items()
+            for rank, it in self._samples.items()
             if it.stopped is not None and it.asleep >= SETTLE_SECONDS
         }
         return streams.stalls(self._queues, stopped)
@@ -59,52 +59,52 @@ class _Gpus:
 
 
 def waits(
-    ledger: Ledger, glimpses: Mapping[int, Glimpse], awaiting: Mapping[int, Awaiting], now: float
+    ledger: Ledger, samples: Mapping[int, StackSample], awaiting: Mapping[int, Awaiting], now: float
 ) -> dict[int, Wait]:
     """The ranks that have been waiting for other ranks for a while."""
-    found, gpus = {}, _Gpus(ledger, glimpses)
+    found, gpus = {}, _Gpus(ledger, samples)
     for rank, since in ledger.progress.items():
         if now - since < SETTLE_SECONDS:
             continue
-        glimpse, horovod, wait = glimpses.get(rank), awaiting.get(rank), None
+        sample, horovod, wait = samples.get(rank), awaiting.get(rank), None
         if horovod and horovod.call:
             pending = ledger.pending(rank)
             calls = [it for it in pending if (it.call.group, it.call.stream) == horovod.call]
             wait = Wait(horovod.site, tuple(calls), max(since, horovod.time))
-        elif glimpse and glimpse.time - since >= SETTLE_SECONDS and glimpse.waits:
-            if glimpse.asleep >= SETTLE_SECONDS:
-                wait = _seen_waiting(ledger, gpus, rank, glimpse)
-        elif glimpse and now - glimpse.time >= SETTLE_SECONDS:  # some call holds the GIL
-            wait = Wait((), _calls_of(gpus.at_worst.get(rank)), max(since, glimpse.time), False)
+        elif sample and sample.time - since >= SETTLE_SECONDS and sample.waits:
+            if sample.asleep >= SETTLE_SECONDS:
+                wait = _seen_waiting(ledger, gpus, rank, sample)
+        elif sample and now - sample.time >= SETTLE_SECONDS:  # some call holds the GIL
+            wait = Wait((), _calls_of(gpus.at_worst.get(rank)), max(since, sample.time), False)
         if wait and wait.calls and now - wait.since >= SETTLE_SECONDS:
             found[rank] = wait
     return found
 
 
-def _seen_waiting(ledger: Ledger, gpus: _Gpus, rank: int, glimpse: Glimpse) -> Wait:
-    since = max(ledger.progress[rank], glimpse.time - glimpse.asleep)
-    last, kind = ledger.last_on_main.get(rank), glimpse.waits
+def _seen_waiting(ledger: Ledger, gpus: _Gpus, rank: int, sample: StackSample) -> Wait:
+    since = max(ledger.progress[rank], sample.time - sample.asleep)
+    last, kind = ledger.last_on_main.get(rank), sample.waits
     if kind == "setup" and not (last and last.batch):
         kind = "last"
     if kind == "last" and last and last.on_gpu and last.operation == "barrier":
         kind = "stream"  # NCCL's barrier is an all-reduce, and then a wait for the stream
     if kind == "some":
-        return Wait(glimpse.site, tuple(ledger.pending(rank)), since)
+        return Wait(sample.site, tuple(ledger.pending(rank)), since)
     if kind == "setup":  # the journal has only a part of the batch, which may look like a deadlock
-        return Wait(glimpse.site, tuple(ledger.setting_up(rank)), since)
+        return Wait(sample.site, tuple(ledger.setting_up(rank)), since)
     if kind == "last":
         calls = [it for it in ledger.pending(rank) if last and start_together(it.call, last)]
-        calls = calls or ledger.doomed(rank)
+        calls = calls or ledger.paired_in_vain(rank)
         connecting = any(
             it.call.on_gpu and (it.call.operation == "send" or it.partners) for it in calls
         )
-        sure = not connecting or glimpse.time - since >= CONNECT_SECONDS
+        sure = not connecting or sample.time - since >= CONNECT_SECONDS
         if calls or not (last and last.on_gpu):
-            return Wait(glimpse.site, tuple(calls), since, sure)
+            return Wait(sample.site, tuple(calls), since, sure)
     stall = gpus.at_best.get(rank)
     if stall and (kind == "device" or (kind == "stream" and stall.held)):
-        return Wait(glimpse.site, _calls_of(stall), since)
-    return Wait(glimpse.site, _calls_of(stall or gpus.at_worst.get(rank)), since, sure=False)
+        return Wait(sample.site, _calls_of(stall), since)
+    return Wait(sample.site, _calls_of(stall or gpus.at_worst.get(rank)), since, sure=False)
 
 
 def _calls_of(stall: streams.Stall | None) -> tuple[Pending, ...]:

@@ -1,13 +1,13 @@
 """From facts about a machine to findings, each with its fix. All pure functions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 
-from distlab import machine
-from distlab.findings import Finding
-from distlab.gpus import build_supports
+from distlab.core.findings import Finding
+from distlab.core.text import plural
 from distlab.health.facts import Facts
-from distlab.tasks import Status
+from distlab.machine import host
+from distlab.machine.gpus import build_supports
 
 GB = 10**9
 # The oldest Linux driver for each major version of CUDA, from NVIDIA's compatibility notes.
@@ -21,6 +21,8 @@ class Report:
 
     facts: Facts
     findings: list[Finding]
+    #: The table above the findings.
+    rows: dict[str, str]
 
     @property
     def ok(self) -> bool:
@@ -37,12 +39,28 @@ class Report:
         """`doctor` has shown it already."""
 
 
-def advise(facts: Facts) -> Report:
-    parts = (_gpu_access, _gpu_capacity, _processors, _storage, _data, _software)
-    findings = [finding for part in parts for finding in part(facts)]
-    return Report(
-        facts, sorted(findings, key=lambda it: ("error", "warning", "info").index(it.severity))
-    )
+def advise(facts: Facts, further: Iterable[Finding] = ()) -> Report:
+    """Return the report, with the gravest findings first. `further` are the caller's own."""
+    parts = (_gpu_access, _gpu_capacity, _processors, _storage, _software)
+    findings = [*further, *(finding for part in parts for finding in part(facts))]
+    findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
+    return Report(facts, findings, _rows(facts))
+
+
+def _rows(facts: Facts) -> dict[str, str]:
+    cards = ", ".join(f"{card.name} ({card.total / 1e9:.0f} GB)" for card in facts.cards)
+    rows = {
+        "Software": f"Python {facts.python}, torch {facts.torch}",
+        "Cores": str(facts.cores),
+        "Free memory": f"{facts.memory / 1e9:.1f} GB",
+        "GPUs": f"{facts.usable_gpus} usable: {cards}" if cards else "none",
+    }
+    for engine, trial in facts.engines.items():
+        outcome = (facts.horovod_build.progress or "not installed") if trial.missing else "✗ failed"
+        rows[f"Engine {engine}"] = (
+            f"✓ two ranks all-reduced on the {trial.where}" if trial.where else outcome
+        )
+    return rows
 
 
 def _other_build(facts: Facts, flavour: str) -> str:
@@ -139,7 +157,7 @@ def _no_card(facts: Facts) -> Finding:
         return Finding(
             "gpu-not-passed",
             "warning",
-            f"The host has {facts.cards_on_bus} NVIDIA GPU(s), and the container has none",
+            f"The host has {plural(facts.cards_on_bus, 'NVIDIA GPU')}, and the container has none",
             f"Start it with {flag}.",
         )
     return Finding(
@@ -234,7 +252,7 @@ def _storage(facts: Facts) -> Iterator[Finding]:
         )
     if facts.folder_is_temporary:
         yield Finding(
-            "work-not-kept", "warning", "Your work is not being kept", machine.LOST_WITH_CONTAINER
+            "work-not-kept", "warning", "Your work is not being kept", host.LOST_WITH_CONTAINER
         )
     for folder, free in facts.free_disk.items():
         if free < GB:
@@ -244,32 +262,6 @@ def _storage(facts: Facts) -> Iterator[Finding]:
                 f"The disk of {folder} has {free / 1e6:.0f} MB free",
                 "Free 1 GB there; old folders in `runs/` can go. Or choose other places with "
                 "`--workspace` and `TMPDIR`.",
-            )
-
-
-def _data(facts: Facts) -> Iterator[Finding]:
-    lacking = {} if facts.has_data else {"fashion": Status()}
-    for name, status in (lacking | facts.fetches).items():
-        what = "Fashion-MNIST" if name == "fashion" else f"The data for {name}"
-        without = (
-            "Without it the labs use a generated stand-in."
-            if name == "fashion"
-            else "Only lab 12 and that workload need it."
-        )
-        if status.progress:
-            yield Finding(
-                "data-fetching",
-                "info",
-                f"{what} is being fetched: {status.progress}",
-                "Nothing to fix: a cell that needs it waits for it.",
-            )
-        else:
-            yield Finding(
-                "data-missing",
-                "warning",
-                f"{what} is not on this machine yet"
-                + f"\nThe last fetch failed: {status.failure}" * bool(status.failure),
-                f"Run `distlab data fetch` while you have a network. {without}",
             )
 
 
@@ -286,7 +278,7 @@ def _software(facts: Facts) -> Iterator[Finding]:
             "no-compiler",
             "warning",
             "There is no C compiler",
-            "Labs 03, 04 and 09 to 12 need one to keep torchrun and Slurm off the network. On "
+            "distlab needs one to keep torchrun and Slurm off the network. On "
             "Debian or Ubuntu: `sudo apt install gcc`.",
         )
     for port in facts.busy_ports:
@@ -304,14 +296,14 @@ def _software(facts: Facts) -> Iterator[Finding]:
                 "horovod-building",
                 "info",
                 f"Horovod is being built: {build.progress}",
-                "Nothing to fix. It takes a few minutes, and only lab 04 needs it.",
+                "Nothing to fix. It takes a few minutes.",
             )
         elif trial.missing:
             yield Finding(
                 "horovod-missing",
                 "warning",
                 trial.failure + f"\nIts last build failed: {build.failure}" * bool(build.failure),
-                "Only lab 04 needs it. Run `distlab install horovod`.",
+                "Run `distlab install horovod`.",
             )
         elif trial.failure:
             fix = (

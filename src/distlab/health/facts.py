@@ -12,14 +12,13 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from distlab import gpus, horovod_build, horovod_install, machine
-from distlab.data import fashion, files, sources
-from distlab.findings import BadInput, RunFailed
+from distlab.core.findings import BadInput, RunFailed
+from distlab.core.storage import learner_folder
+from distlab.core.tasks import Status
 from distlab.jobs import loopback
+from distlab.machine import gpus, horovod_build, horovod_install, host
 from distlab.ranks import launcher
-from distlab.ranks.supervisor import Observer
-from distlab.storage import learner_folder
-from distlab.tasks import Status
+from distlab.ranks.observers import Observer
 
 
 @dataclass(frozen=True)
@@ -65,11 +64,8 @@ class Facts:
     free_disk: dict[str, int] = field(default_factory=dict)
     leaks: dict[str, list[str]] = field(default_factory=dict)
     busy_ports: tuple[int, ...] = ()
-    has_data: bool = True
     has_compiler: bool = True
     engines: dict[str, Trial] = field(default_factory=dict)
-    #: Each data set that is not here, and how its fetch stands.
-    fetches: dict[str, Status] = field(default_factory=dict)
     horovod_build: Status = field(default_factory=Status)
 
 
@@ -84,31 +80,27 @@ def gather(folder: Path | None = None) -> Facts:
         architectures = launcher.ask(gpus.built_architectures)
     # Asked first: a task that ends meanwhile must not be taken for one that never ran.
     build = horovod_install.task().status()
-    fetches = {name: files.fetching(name).status() for name in ("fashion", *sources.MAKERS)}
-    here = {"fashion": fashion.is_present()} | {it: sources.is_present(it) for it in sources.MAKERS}
     return Facts(
         python=platform.python_version(),
         torch=torch,
         cuda=cuda,
         architectures=tuple(architectures),
-        container=machine.in_container(),
-        cards_on_bus=machine.cards_on_bus(),
+        container=host.in_container(),
+        cards_on_bus=host.cards_on_bus(),
         cards=_cards(),
         visible_devices=visible,
         usable_gpus=usable,
         visible_cores=len(os.sched_getaffinity(0)),
-        cores=machine.cores(),
-        memory=machine.available_memory(),
+        cores=host.cores(),
+        memory=host.available_memory(),
         shared_memory=shutil.disk_usage("/dev/shm").free if Path("/dev/shm").exists() else 0,
         folder=str(folder),
         folder_error=_write_error(existing),
-        folder_is_temporary=machine.ends_with_container(folder),
+        folder_is_temporary=host.ends_with_container(folder),
         free_disk={str(it): shutil.disk_usage(it).free for it in (existing, tempfile.gettempdir())},
         leaks=_leaks(),
         busy_ports=_busy_ports(),
         has_compiler=bool(loopback.compiler()),
-        has_data=here["fashion"],
-        fetches={name: status for name, status in fetches.items() if not here[name]},
         horovod_build=build,
         engines={engine: _try_engine(engine) for engine in ("torch", "horovod")},
     )
@@ -116,7 +108,7 @@ def gather(folder: Path | None = None) -> Facts:
 
 def _cards() -> tuple[Card, ...]:
     def query(fields: str) -> list[list[str]]:
-        table = machine.nvidia_smi(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
+        table = host.nvidia_smi(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
         return [line.rsplit(", ", 4) for line in table.splitlines() if line.count(", ") >= 3]
 
     # Old drivers, which are just the ones to warn of, refuse a query for compute_cap.
@@ -165,7 +157,7 @@ def _busy_ports() -> tuple[int, ...]:
     if "JPY_PARENT_PID" in os.environ or "JUPYTER_SERVER_URL" in os.environ:
         return ()  # inside the lab, whose own ports those are
     busy = []
-    for port in machine.DEFAULT_PORTS:
+    for port in host.DEFAULT_PORTS:
         try:
             socket.create_server(("127.0.0.1", port)).close()
         except OSError:
@@ -176,9 +168,9 @@ def _busy_ports() -> tuple[int, ...]:
 def _all_reduce(engine: str) -> tuple[float, str]:
     import torch
 
-    from distlab import context
+    from distlab.machine import this_rank
 
-    tensor = torch.tensor([context.rank() + 1.0], device=context.device())
+    tensor = torch.tensor([this_rank.rank() + 1.0], device=this_rank.device())
     if engine == "horovod":
         import horovod.torch as hvd
 

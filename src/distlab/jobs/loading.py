@@ -9,13 +9,15 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
-from distlab.course.folder import course_root
-from distlab.findings import BadInput
+from distlab.core import reading
+from distlab.core.findings import BadInput
 from distlab.jobs import yaml_file
 from distlab.jobs.spec import VERSION, Job, Section, Site
 from distlab.jobs.yaml_file import Document, Route
 
 _Model = TypeVar("_Model", bound=Section)
+#: The site profiles that come with distlab.
+SITES = Path(__file__).with_name("sites")
 _PLAINLY = {
     "missing": "this is missing",
     "int_parsing": "{input!r} is not a whole number",
@@ -27,7 +29,9 @@ _PLAINLY = {
 
 
 def read(path: str | Path, typed: bool = False) -> list[Document]:
-    return yaml_file.parse(yaml_file.decode(yaml_file.read_bytes(path), path), path, typed)
+    return yaml_file.parse(
+        reading.decode(reading.read_bytes(path, yaml_file.MAX_MB), path), path, typed
+    )
 
 
 def only(documents: list[Document], name: object) -> Document:
@@ -85,7 +89,7 @@ def load_site(name: str | None, beside: str | Path = "") -> Site:
     if name is None:
         return Site()
     here = Path(beside).parent
-    folders = (here / "sites", course_root() / "workspace/jobs/sites")
+    folders = (here / "sites", SITES)
     for path in (*(it / f"{name}.yaml" for it in folders), Path(name), here / name):
         if os.path.isfile(path):  # noqa: PTH113 (never raises)
             return validate(Site, only(read(path) or [Document({})], path), path)

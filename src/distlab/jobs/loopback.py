@@ -19,8 +19,8 @@ from pathlib import Path
 
 import platformdirs
 
-from distlab.findings import BadInput
-from distlab.storage import private_folder
+from distlab.core.findings import BadInput
+from distlab.core.storage import private_folder
 
 SOURCE = Path(__file__).with_name("loopback.c")
 NO_COMPILER = (

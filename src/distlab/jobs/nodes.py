@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from distlab import gpus, keeper
-from distlab.findings import Finding, RunFailed
+from distlab.core import process_tree
+from distlab.core.findings import Finding, RunFailed
 from distlab.jobs import loopback
+from distlab.machine import gpus
 
 GRACE_SECONDS = 30
 _ON_THE_CPU = "Local nodes run on the CPU, since each would take the same GPU for its own."
@@ -80,12 +81,14 @@ class LocalNodes:
         self._logs.mkdir(parents=True, exist_ok=True)
         with (self._logs / f"node-{node}.log").open("wb") as log:
             command = self._command(node)
-            self._nodes.append(keeper.start(command, stdout=log, stderr=log, env=self._environment))
+            self._nodes.append(
+                process_tree.start(command, stdout=log, stderr=log, env=self._environment)
+            )
         return node
 
     def preempt(self, node: int) -> None:
         """Take a node away with no warning: each of its processes gets SIGKILL."""
-        keeper.kill(self._nodes[node])
+        process_tree.kill(self._nodes[node])
 
     def warn(self, node: int) -> None:
         """Send SIGTERM to a node's command, as a scheduler does before it takes the node."""

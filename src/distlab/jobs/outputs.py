@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.jobs.spec import Job, is_inside
 
 #: distlab's own options whose value is written to.

@@ -22,11 +22,11 @@ from pathlib import Path
 import psutil
 from filelock import FileLock
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.core.storage import learner_folder
 from distlab.jobs import loopback
 from distlab.jobs.nodes import free_port
 from distlab.jobs.rendering import templates
-from distlab.storage import learner_folder
 
 NAME = "distlab"
 START_SECONDS = 60

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from distlab import processes
+from distlab.core import processes
 
 
 def _lives(process: psutil.Process) -> bool:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distlab import gpus, machine
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.core.text import plural
 from distlab.jobs import outputs, pods, quoting, sandbox
 from distlab.jobs.nodes import LocalNodes, free_port
 from distlab.jobs.spec import Job, is_inside
 from distlab.jobs.yaml_file import Document
+from distlab.machine import gpus, host
 from distlab.ranks import launcher
 
 Say = Callable[[str], None]
@@ -37,7 +38,7 @@ _PATH = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', '')
 def rehearse_job(job: Job, say: Say, in_place: bool = False) -> bool:
     """Stage, train and infer, in the present environment and in a copy of the present folder."""
     nodes, ranks = job.nodes.min, job.ranks
-    if nodes * ranks > max(SMALL * SMALL, machine.cores()):
+    if nodes * ranks > max(SMALL * SMALL, host.cores()):
         nodes, ranks = min(nodes, SMALL), min(ranks, SMALL)
         say(f"This machine is small, so the job is cut down to {nodes} nodes of {ranks} ranks.")
     if job.gpus_per_node:
@@ -185,7 +186,7 @@ def _require_program(program: str) -> None:
 def _run(
     step: str, commands: list[list[str]], env: Mapping[str, str], scratch: Path, say: Say
 ) -> bool:
-    say(f"{step}: on {len(commands)} node{'s' * (len(commands) > 1)}")
+    say(f"{step}: on {plural(len(commands), 'node')}")
     environment = {"PATH": _PATH, "PYTHONUNBUFFERED": "1", **env, **_LOCAL}
     with LocalNodes(commands.__getitem__, scratch, environment) as job:
         for _ in commands:

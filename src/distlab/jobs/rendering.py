@@ -5,7 +5,7 @@ from functools import cache
 
 import jinja2
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.jobs import limits, outputs, quoting, units
 from distlab.jobs.spec import Job, Site
 

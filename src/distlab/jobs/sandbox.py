@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.jobs import outputs
 from distlab.jobs.spec import Job, is_inside
 

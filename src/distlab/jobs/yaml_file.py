@@ -1,18 +1,15 @@
 """Read a user's YAML: bounded in size and depth, with the line of every key and item."""
 
-import codecs
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2 << 20, 64, 100_000
+MAX_MB, MAX_DEPTH, MAX_VALUES = 2, 64, 100_000
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _BOOLEANS = dict.fromkeys(("y", "yes", "true", "on"), True)
 _BOOLEANS |= dict.fromkeys(("n", "no", "false", "off"), False)
@@ -27,34 +24,10 @@ class Document:
     lines: dict[Route, int] = field(default_factory=dict)
 
     def line(self, route: Route) -> int:
-        """Of the value, or else of the nearest one around it."""
+        """Return the line on which this value starts, or else the nearest value around it."""
         while route and route not in self.lines:
             route = route[:-1]
         return self.lines.get(route, 1)
-
-
-def read_bytes(path: str | Path) -> bytes:
-    """`-` is standard input."""
-    try:
-        with sys.stdin.buffer if str(path) == "-" else Path(path).open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path} can't be read: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise BadInput(f"{path} is larger than {MAX_BYTES >> 20} MB.")
-    return content
-
-
-def decode(content: bytes, name: object, errors: str = "strict") -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig", errors)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise BadInput(f"{name} is not a text file.")
-    return text
 
 
 def parse(text: str, name: object, typed: bool) -> list[Document]:

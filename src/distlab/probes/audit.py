@@ -1,6 +1,5 @@
 """Attach the audit to torch. It reads, and never draws a random number or calls a collective."""
 
-import sys
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -14,9 +13,10 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 from torch.utils import data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from distlab import context
+from distlab.core import private
+from distlab.diagnosis.records import AuditStopped
+from distlab.machine import this_rank
 from distlab.probes import calls_torch, intercept, journal
 from distlab.probes.audit_data import DataAudit, Pass
 from distlab.probes.audit_weights import WeightsAudit
@@ -37,7 +37,7 @@ class _Audit:
             return action(*arguments)
         except Exception as error:
             self._working = False
-            print(f"distlab: the audit has stopped on this rank: {error!r}", file=sys.stderr)
+            journal.write(AuditStopped(f"It failed with {error!r}."))
 
     def expect_model(self) -> None:
         """Catch the next call of a module. A lasting hook would slow and change every call."""
@@ -80,7 +80,7 @@ class _Audit:
 
         @around(torch.autograd, "backward")
         def backward(original: Any, *args: Any, **kwargs: Any) -> None:
-            if torch._C._current_graph_task_id() != -1:  # a checkpointed part of a larger pass
+            if private.backward_id() != -1:  # a checkpointed part of a larger pass
                 return original(*args, **kwargs)
             self.safely(self.data.backward, args[0] if args else None)
             original(*args, **kwargs)
@@ -88,20 +88,19 @@ class _Audit:
             self.safely(self.expect_model)
 
     def watch_loading(self) -> None:
-        passes: dict[int, Pass] = {}
+        passes: WeakKeyDictionary[object, Pass | None] = WeakKeyDictionary()
+        starting: list[Pass | None] = []
         loading = [False]
 
-        def begin(loader: data.DataLoader) -> None:
+        def begin(loader: data.DataLoader) -> Pass:
             sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-            passes[id(loader._index_sampler)] = self.data.began(loader.dataset, sampler)
-            if len(passes) > 64:
-                del passes[next(iter(passes))]
+            return self.data.began(loader.dataset, sampler)
 
         def fetch(source: Pass | None) -> None:
             if source:
                 self.data.fetched(source)
                 self.weights.sharded_data |= (
-                    getattr(source.sampler, "num_replicas", 0) == context.world_size()
+                    getattr(source.sampler, "num_replicas", 0) == this_rank.world_size()
                 )
                 self.expect_model()
 
@@ -114,17 +113,22 @@ class _Audit:
 
         @around(data.DataLoader, "__iter__")
         def iterate(original: Any, loader: data.DataLoader) -> Any:
-            self.safely(begin, loader)
-            return within_loader(original, loader)
+            # With workers, an iterator draws its first batches while it is being made.
+            starting.append(self.safely(begin, loader))
+            try:
+                passes[iterator := within_loader(original, loader)] = starting[-1]
+            finally:
+                starting.pop()
+            return iterator
 
-        @around(_BaseDataLoaderIter, "_next_index")
+        @around(*private.next_indices.place)
         def next_index(original: Any, iterator: Any) -> Any:
             indices = within_loader(original, iterator)
-            if source := passes.get(id(iterator._index_sampler)):
+            if source := starting[-1] if starting else passes.get(iterator):
                 self.safely(source.draw, indices)
             return indices
 
-        @around(_BaseDataLoaderIter, "__next__")
+        @around(*private.next_batch.place)
         def next_batch(original: Any, iterator: Any) -> Any:
             nn.Module.__call__ = self._module_call  # type: ignore[method-assign]  # transforms are modules
             try:
@@ -133,7 +137,7 @@ class _Audit:
                 self.data.exhausted()
                 self.safely(self.expect_model)
                 raise
-            self.safely(fetch, passes.get(id(iterator._index_sampler)))
+            self.safely(fetch, passes.get(iterator))
             return batch
 
         @around(data.DistributedSampler, "__iter__")
@@ -149,6 +153,9 @@ class _Audit:
 
 def start() -> Callable[[], None]:
     """Audit this rank from now on. Call the result when its code has ended."""
+    if private.AUDIT.problem:
+        journal.write(AuditStopped(private.AUDIT.problem))
+        return lambda: None
     audit = _Audit()
     audit.watch_training()
     audit.watch_loading()

@@ -4,6 +4,7 @@ Samples are compared as the model gets them, since ranks may rightly load one ba
 """
 
 import heapq
+import sys
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,8 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.utils import data
-from torch.utils._pytree import tree_leaves
 
+from distlab.core import private
 from distlab.diagnosis.audit import SKETCH
 from distlab.diagnosis.records import DataParallel, Epoch, Site, Trained
 from distlab.probes import journal
@@ -54,22 +55,22 @@ class Pass:
         # Data with many repeats looks the same on every rank, however well it is sharded.
         telling = use == "training" and len(distinct) > 0.9 * len(self.samples)
         sharding = hasattr(self.sampler, "num_replicas")
-        journal.write(
-            Epoch(
-                id(self.dataset),
-                len(self.dataset) if sharding else 0,
-                self.site,
-                type(self.sampler).__name__,
-                isinstance(self.sampler, _RANDOM) or getattr(self.sampler, "shuffle", 0) is True,
-                getattr(self.sampler, "rank", None) if sharding else None,
-                self.seed,
-                self.drawn,
-                self.order,
-                use,
-                self.optimizer,
-                frozenset(heapq.nsmallest(SKETCH, distinct) if telling else ()),
-            )
+        epoch = Epoch(
+            dataset=id(self.dataset),
+            length=len(self.dataset) if sharding else 0,
+            site=self.site,
+            sampler=type(self.sampler).__name__,
+            shuffles=isinstance(self.sampler, _RANDOM)
+            or getattr(self.sampler, "shuffle", 0) is True,
+            shard=getattr(self.sampler, "rank", None) if sharding else None,
+            seed=self.seed,
+            drawn=self.drawn,
+            order=self.order,
+            use=use,
+            optimizer=self.optimizer,
+            sketch=frozenset(heapq.nsmallest(SKETCH, distinct) if telling else ()),
         )
+        journal.write(epoch)
 
 
 class DataAudit:
@@ -110,7 +111,9 @@ class DataAudit:
 
     def model_called(self, module: nn.Module, arguments: Any) -> None:
         """The first module to be called after a batch or a backward pass is the model."""
-        tensors = [it for it in tree_leaves(arguments) if type(it) is torch.Tensor and it.dim()]
+        tensors = [
+            it for it in private.tree_leaves(arguments) if type(it) is torch.Tensor and it.dim()
+        ]
         if self._current and not self._current.trained:
             self._current.scored = True
         if torch.is_grad_enabled() and tensors and next(module.parameters(), None) is not None:
@@ -179,6 +182,9 @@ def _fsdp_ranks(module: nn.Module) -> tuple[int, ...]:
     for part in module.modules():
         if type(part).__name__ == "FullyShardedDataParallel":
             return tuple(dist.get_process_group_ranks(part.process_group))  # type: ignore[arg-type]
-        if hasattr(part, "_get_fsdp_state") and (group := part._get_fsdp_state()._fsdp_param_group):  # type: ignore[operator]
+        if isinstance(part, getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())):
+            private.FSDP_AUDIT.require()
+            if not (group := getattr(private.fsdp_state(part), private.FSDP_GROUP)):
+                continue
             return tuple(sorted(group.mesh_info.mesh.mesh.flatten().tolist()))
     return ()

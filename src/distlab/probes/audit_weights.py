@@ -16,8 +16,9 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from distlab import context
+from distlab.core import private
 from distlab.diagnosis.records import DataParallel, Group, Retracted, Site, Weights
+from distlab.machine import this_rank
 from distlab.probes import calls_torch, intercept, journal
 
 _KEPT_MODELS = 8
@@ -124,7 +125,7 @@ class WeightsAudit:
             it for it in self._models if not ids.isdisjoint(map(id, it.parameters.values()))
         ]:
             return known
-        names = getattr(optimizer, "_parameter_names", {})
+        names = getattr(optimizer, private.HOROVOD_PARAMETER_NAMES, {})
         own = _plain(
             (names.get(it) or f"parameter {n} {tuple(it.shape)}", it) for n, it in enumerate(given)
         )
@@ -137,7 +138,7 @@ class WeightsAudit:
             model = self._add(lambda: group, own)
         else:
             if own and self.sharded_data and not self._exchanges and not self._made:
-                everybody = Group("0", tuple(range(context.world_size())))
+                everybody = Group("0", tuple(range(this_rank.world_size())))
                 self._guessed.append(self._add(lambda: everybody, own))
                 return self._guessed[-1:]
             return []

@@ -11,14 +11,13 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-import torch
 import torch.distributed as dist
-from torch.distributed import distributed_c10d
 from torch.nn.parallel import DistributedDataParallel
 
-from distlab import context
-from distlab.diagnosis.evidence import Raised, is_own
+from distlab.core import private
+from distlab.diagnosis.evidence import Raised, is_user_code
 from distlab.diagnosis.records import Dropped, Group, Issued
+from distlab.machine import this_rank
 from distlab.probes import failures, gpu_waits, intercept, journal
 from distlab.probes.patching import around
 
@@ -45,7 +44,7 @@ _latest = _Latest()
 # The methods that give a handle. torch 2.13 has new names for some, beside the old ones.
 _STARTS = (
     *("send", "recv", "allreduce", "broadcast", "reduce", "allgather", "gather", "scatter"),
-    *("reduce_scatter", "alltoall", "alltoall_base", "_allgather_base", "_reduce_scatter_base"),
+    *("reduce_scatter", "alltoall", "alltoall_base", *private.GROUP_METHODS),
     *("all_gather_single", "reduce_scatter_single", "all_to_all_single"),
 )
 # These wait for their own calls, in compiled code or on a stream of their own.
@@ -65,14 +64,14 @@ _groups: dict[int, tuple[dist.ProcessGroup, Group | None, bool]] = {}
 
 def install() -> None:
     intercept.listen(_note)
-    signature = inspect.signature(distributed_c10d._new_process_group_helper)
+    signature = inspect.signature(private.make_group.value)
 
-    @around(distributed_c10d, "_new_process_group_helper")
+    @around(*private.make_group.place)
     def make_group(original: Any, *args: Any, **kwargs: Any) -> Any:
         # Gloo's members connect here, so a rank that never comes holds up the others.
         named = signature.bind(*args, **kwargs).arguments
         ranks = tuple(named["global_ranks_in_group"] or range(named["group_size"]))
-        if context.rank() in ranks and _is_of_this_launch(ranks, str(named["backend"])):
+        if this_rank.rank() in ranks and _is_of_this_launch(ranks, str(named["backend"])):
             group = Group(str(named["group_name"]), ranks)
             # On a stream of its own, since with NCCL alone this is no meeting at all.
             journal.write(Issued(time.monotonic(), group, "new_group", journal.here(), stream=-1))
@@ -81,8 +80,8 @@ def install() -> None:
     for name in _STARTS:
         if hasattr(dist.ProcessGroup, name):
             around(dist.ProcessGroup, name)(_start)
-    around(dist.ProcessGroup, "_start_coalescing")(_start_batch)
-    around(dist.ProcessGroup, "_end_coalescing")(end_batch)
+    around(*private.start_batch.place)(_start_batch)
+    around(*private.end_batch.place)(end_batch)
 
     @around(DistributedDataParallel, "__init__")
     def make_ddp(original: Any, model: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
@@ -98,7 +97,7 @@ def identify(group: dist.ProcessGroup) -> Group | None:
         known, nccl = None, False
         with suppress(KeyError, ValueError, RuntimeError):
             ranks, backend = tuple(dist.get_process_group_ranks(group)), dist.get_backend(group)
-            if ranks[group.rank()] == context.rank() and _is_of_this_launch(ranks, backend):
+            if ranks[group.rank()] == this_rank.rank() and _is_of_this_launch(ranks, backend):
                 known = Group(group.group_name, ranks)
                 nccl = "cuda:nccl" in dist.get_backend_config(group)
         if len(_groups) >= _KEPT_GROUPS:
@@ -152,7 +151,7 @@ def _describe(error: BaseException) -> Raised:
 
 
 def _is_of_this_launch(ranks: tuple[int, ...], backend: str) -> bool:
-    return len(ranks) > 1 and max(ranks) < context.world_size() and "fake" not in backend
+    return len(ranks) > 1 and max(ranks) < this_rank.world_size() and "fake" not in backend
 
 
 def _note(call: intercept.Call) -> None:
@@ -174,15 +173,15 @@ def _note(call: intercept.Call) -> None:
         group,
         call.operation,
         journal.here(),
-        () if bare else _shapes(call, on_gpu),
-        "" if bare else str(first.dtype).removeprefix("torch."),
-        None if peer is None else group.ranks[peer],
-        0 if on_gpu else call.tag,  # NCCL ignores tags
-        "" if reduction is None else _REDUCTIONS[reduction.op() % len(_REDUCTIONS)],
-        on_gpu,
-        main,
-        _unused() if main and _models else (),
-        handling,
+        shapes=() if bare else _shapes(call, on_gpu),
+        dtype="" if bare else str(first.dtype).removeprefix("torch."),
+        peer=None if peer is None else group.ranks[peer],
+        stream=0 if on_gpu else call.tag,  # NCCL ignores tags
+        reduction="" if reduction is None else _REDUCTIONS[reduction.op() % len(_REDUCTIONS)],
+        on_gpu=on_gpu,
+        main_thread=main,
+        unused=_unused() if main and _models else (),
+        handling=handling,
     )
     if on_gpu:
         uses_nccl = True
@@ -201,11 +200,11 @@ def _note(call: intercept.Call) -> None:
 def _holds_stream(call: intercept.Call) -> bool:
     """Whether the GPU's later work follows this collective, with no `wait()` that we would see."""
     frame: FrameType | None = sys._getframe()
-    while frame and not is_own(file := frame.f_code.co_filename):
+    while frame and not is_user_code(file := frame.f_code.co_filename):
         if any(it in file for it in _WAIT_UNSEEN):
             return True
         frame = frame.f_back
-    if frame is None and torch._C._current_graph_task_id() != -1:  # DDP, in backward's own thread
+    if frame is None and private.backward_id() != -1:  # DDP, in backward's own thread
         return True
     return not call.arguments.get("async_op", True) and gpu_waits.on_default_stream()
 
@@ -226,11 +225,11 @@ def _shapes(call: intercept.Call, on_gpu: bool) -> tuple[tuple[int, ...], ...]:
 
 def _unused() -> tuple[str, ...]:
     """Ask DDP only if the user's code called torch.distributed directly, outside backward."""
-    if torch._C._current_graph_task_id() != -1:
+    if private.backward_id() != -1:
         return ()
     frame: FrameType | None = sys._getframe()
     direct = False
-    while frame and not is_own(file := frame.f_code.co_filename):
+    while frame and not is_user_code(file := frame.f_code.co_filename):
         if file.endswith(("nn/parallel/distributed.py", "algorithms/join.py")):
             return ()
         direct |= file.endswith("distributed_c10d.py")

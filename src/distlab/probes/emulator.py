@@ -22,6 +22,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from distlab.core import private
 from distlab.probes.intercept import Call, intercept, open_range
 from distlab.probes.link import Link
 
@@ -51,6 +52,8 @@ class _Arrivals:
 
 # C++ holds only the base class of a work. If the Python half were freed, waiting would never end.
 _unclaimed: set[dist.Work] = set()
+#: The operations that the link is holding back. While there are any, the rank is slow, not stuck.
+delaying: set[dist.Work] = set()
 
 
 class _Delayed(dist.Work):
@@ -65,6 +68,8 @@ class _Delayed(dist.Work):
         self._done: torch.futures.Future = torch.futures.Future()
         self._error: Exception | None = None
         _unclaimed.add(self)
+        # `dist.recv` asks for this when it has named no sender.
+        setattr(self, private.SOURCE_RANK, getattr(real, private.SOURCE_RANK, None))
 
     def finish(self, *timeout: timedelta) -> None:
         try:
@@ -76,8 +81,11 @@ class _Delayed(dist.Work):
         self._done.set_result(None)
 
     def _hold_back(self) -> None:
-        """Diagnosis looks for this frame, by its name: the rank is slow here, and not stuck."""
-        time.sleep(max(0.0, self._due() - time.monotonic()))
+        delaying.add(self)
+        try:
+            time.sleep(max(0.0, self._due() - time.monotonic()))
+        finally:
+            delaying.discard(self)
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         _unclaimed.discard(self)
@@ -103,9 +111,6 @@ class _Delayed(dist.Work):
 
     def result(self) -> Any:
         return self._real.result()
-
-    def _source_rank(self) -> int:
-        return self._real._source_rank()
 
     def _raise_any_error(self) -> None:
         if self._error:
@@ -162,4 +167,5 @@ class _Emulator:
 
 def emulate(link: Link, scratch: Path) -> None:
     """Slow this rank's later communication. `scratch` is a folder that all the ranks share."""
+    private.LINK.require()
     intercept(_Emulator(link, _Arrivals(scratch / "arrivals", dist.get_world_size())))

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
+from distlab.core import private
 from distlab.diagnosis.evidence import Frame, Raised
 
 _UNUSED = re.compile(r"Parameter indices which did not receive grad for rank \d+:([\d ]+)")
@@ -32,7 +33,8 @@ def unfinished(model: DistributedDataParallel) -> tuple[str, ...]:
     """The parameters that the last backward left DDP waiting for. Never call this from inside DDP,
     which may hold the lock that this takes."""
     try:
-        model.reducer._check_reducer_finalized()
+        if private.UNUSED_PARAMETERS.works():
+            private.check_reducer(model.reducer)
     except RuntimeError as error:
         return _names(model, str(error))
     return ()

@@ -16,19 +16,21 @@ from typing import Literal
 
 import torch
 
+from distlab.core import private
 from distlab.diagnosis.records import Waited
 from distlab.probes import journal
 
 # Calls that take no time on the CPU, or little, and that wait for the current stream.
 _READS = frozenset({
     "item", "tolist", "cpu", "cuda", "to", "copy_", "tensor", "as_tensor", "float", "int", "bool",
-    "nonzero", "equal", "allclose", "_rebuild_buckets", "_verify_params_across_processes",
+    "nonzero", "equal", "allclose", *private.DDP_READS,
 })  # fmt: skip
-_SYNCHRONIZES = ("_cuda_synchronize", "_accelerator_synchronizeDevice")
 _TRUTH_TESTS = ("IF_TRUE", "IF_FALSE", "TO_BOOL", "UNARY_NOT")
 
 _waits: deque[tuple[float, torch.cuda.Event, torch.cuda.Event]] = deque(maxlen=512)
 _unseen: set[None] = set()
+#: The rank's code has ended, and it is kept until the others' has. Its GPU may still have work.
+finished = False
 
 
 def has_run_python() -> bool:
@@ -48,12 +50,11 @@ def has_run_python() -> bool:
 def waits_for(frame: FrameType) -> Literal["stream", "device", ""]:
     """Return what a thread waits for, given that it stands still in this innermost frame."""
     code, name = frame.f_code, _callee(frame)
-    # In a channel's read the rank's code has ended, and it is kept until the others' has.
-    if name in _SYNCHRONIZES or code.co_qualname in ("destroy_process_group", "Channel._exactly"):
+    if finished or name in private.SYNCHRONIZE_CALLS or code.co_qualname == "destroy_process_group":
         return "device"
     if code.co_qualname == "Stream.synchronize":
         return "" if frame.f_locals["self"].stream_id else "stream"
-    return "stream" if name in _READS or code.co_filename.endswith("torch/_tensor_str.py") else ""
+    return "stream" if name in _READS or code.co_filename.endswith(private.PRINTING_FILE) else ""
 
 
 def on_default_stream() -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from horovod.torch import mpi_ops
 
+from distlab.core import private
+
 _QUEUES = re.compile(r"horovod_torch_(?:(?:grouped_)?([a-z]+)_async.*|(barrier|join))")
 
 
@@ -66,16 +68,16 @@ class _Library:
 
 @cache
 def install() -> None:
-    mpi_ops.mpi_lib = _Library(mpi_ops.mpi_lib)
+    setattr(*private.horovod_library.place, _Library(private.horovod_library.value))
 
 
 def is_done(handle: int) -> bool:
-    return bool(mpi_ops.mpi_lib.horovod_torch_poll(handle))
+    return mpi_ops.poll(handle)
 
 
 def members(process_set: int) -> tuple[int, ...]:
     """As last known: Horovod may have shut down by the time that the audit ends."""
     if mpi_ops.is_initialized():
-        sets = mpi_ops._basics._get_process_set_ids_and_ranks() if process_set else {}
+        sets = private.horovod_sets() if process_set else {}
         _members[process_set] = tuple(sets.get(process_set) or range(mpi_ops.size()))
     return _members[process_set]

@@ -12,29 +12,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from distlab.core import private
+
 # By operator: the name that users know, and the argument that holds this rank's own part.
-_OPERATORS = {
-    "allreduce_": ("all_reduce", 0),
-    "allreduce_coalesced_": ("all_reduce", 0),
-    "broadcast_": ("broadcast", 0),
-    "reduce_": ("reduce", 0),
-    "allgather_": ("all_gather", 1),
-    "_allgather_base_": ("all_gather", 1),
-    "allgather_coalesced_": ("all_gather", 1),
-    "allgather_into_tensor_coalesced_": ("all_gather", 1),
-    "reduce_scatter_": ("reduce_scatter", 0),
-    "_reduce_scatter_base_": ("reduce_scatter", 0),
-    "reduce_scatter_tensor_coalesced_": ("reduce_scatter", 0),
-    "gather_": ("gather", 1),
-    "scatter_": ("scatter", 0),
-    "alltoall_": ("all_to_all", 1),
-    "alltoall_base_": ("all_to_all", 1),
-    "barrier": ("barrier", 0),
-    "monitored_barrier_": ("monitored_barrier", 0),
-    "send": ("send", 0),
-    "recv_": ("recv", 0),
-    "recv_any_source_": ("recv", 0),
-}
 
 
 @dataclass(frozen=True)
@@ -84,20 +64,20 @@ def intercept(handler: Handler) -> None:
 def install() -> torch.library.Library:
     """The kernels last for as long as the library does, which the cache sees to."""
     library = torch.library.Library("c10d", "IMPL")
-    for name in _OPERATORS:
+    for name in private.OPERATORS:
         library.impl(name, torch.compiler.disable(_kernel(name)), "BackendSelect", with_keyset=True)
     return library
 
 
 def _kernel(name: str) -> Callable[..., Any]:
-    operator, (operation, own_part) = getattr(torch.ops.c10d, name).default, _OPERATORS[name]
-    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    parameters = [argument.name for argument in operator._schema.arguments]
+    operator, (operation, own_part) = private.operators[name].value, private.OPERATORS[name]
+    below = private.keys_after(private.backend_select.value)
+    parameters = [argument.name for argument in private.schema(f"c10d::{name}", "").arguments]
 
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
         named, outputs = dict(zip(parameters, args, strict=False), **kwargs), []
         own = args[own_part] if isinstance(args[own_part], list) else [args[own_part]]
-        call = Call(operation, dist.ProcessGroup.unbox(named["process_group"]), own, named)
+        call = Call(operation, private.unbox_group(named["process_group"]), own, named)
         for listener in _listeners:
             listener(call)
         if not _handler or operation == "monitored_barrier":  # which has no work to wait for
@@ -107,9 +87,9 @@ def _kernel(name: str) -> Callable[..., Any]:
             result = operator.redispatch(keyset & below, *args, **kwargs)
             *rest, boxed = result if isinstance(result, tuple) else (result,)
             outputs.extend(rest)
-            return dist.Work.unbox(boxed)
+            return private.unbox_work(boxed)
 
-        work = _handler(call, start).boxed()
+        work = private.box_work(_handler(call, start))
         return (*outputs, work) if outputs else work
 
     return kernel
@@ -117,14 +97,16 @@ def _kernel(name: str) -> Callable[..., Any]:
 
 def open_range(name: str, tensors: list[torch.Tensor]) -> Callable[[], None]:
     """Begin a profiler range, with the tensors' shapes. Any thread may end it, by the result."""
-    if not torch.autograd._profiler_enabled():
+    if not (private.RANGES.works() and private.is_profiling()):
         return lambda: None
-    handle = torch.autograd._record_function_with_args_enter(name, *tensors)
+    handle = private.begin_range(name, *tensors)
     # The profiler's state belongs to this thread, and a future's callback takes it along.
     ended: torch.futures.Future = torch.futures.Future()
-    torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(handle, ended)
+    private.end_range_on(handle, ended)
     return lambda: ended.set_result(None)
 
 
 def _bytes(tensor: torch.Tensor) -> int:
-    return tensor._indices().nbytes + tensor._values().nbytes if tensor.is_sparse else tensor.nbytes
+    if tensor.is_sparse:
+        return (merged := tensor.coalesce()).indices().nbytes + merged.values().nbytes
+    return tensor.nbytes

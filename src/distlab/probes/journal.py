@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from distlab.diagnosis.evidence import is_own
+from distlab.diagnosis.evidence import is_user_code
 from distlab.diagnosis.records import Issued, Record, Site
 
 LENGTH = struct.Struct("I")
@@ -47,7 +47,7 @@ def write(record: Record) -> None:
 def site_of(frame: FrameType | None) -> Site:
     lines: list[tuple[str, int]] = []
     while frame and len(lines) < _DEPTH:
-        if is_own(file := frame.f_code.co_filename):
+        if is_user_code(file := frame.f_code.co_filename):
             lines.append((file, frame.f_lineno))
         frame = frame.f_back
     return tuple(lines)

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)\s*"
 _LINK = re.compile(

@@ -1,5 +1,10 @@
 """Record where a run's time goes, and read it back. Reading needs no torch."""
 
-from distlab.profiling.summary import Summary, summarize
+from typing import TYPE_CHECKING
 
-__all__ = ["Summary", "summarize"]
+from distlab.core import lazy
+
+if TYPE_CHECKING:
+    from distlab.profiling.summary import Summary, summarize
+
+__getattr__, __dir__ = lazy.exports(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from distlab.findings import Finding, Location, name_ranks
+from distlab.core.findings import Finding, Location, name_ranks
 from distlab.profiling.breakdown import SMALL_BYTES, RankSummary, Step
 
 #: The share of a step from which each fault is worth a learner's time.

@@ -1,4 +1,4 @@
-"""Record a few warmed-up steps of this rank with PyTorch's profiler."""
+"""`distlab.profile`: record a few warmed-up steps of this rank with PyTorch's profiler."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from io import BytesIO
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,39 @@ import torch
 from isal import igzip
 from torch.profiler import ProfilerAction, ProfilerActivity
 
-from distlab import context
-from distlab.findings import BadInput
+from distlab.core import private, runs
+from distlab.core.findings import BadInput
+from distlab.core.text import plural
+from distlab.machine import this_rank
+from distlab.profiling import destination
+
+
+def profile(
+    name: str = "profile",
+    *,
+    steps: int = 8,
+    warmup: int = 3,
+    memory: bool = False,
+    stacks: bool = False,
+) -> "Profiler":
+    """Record `steps` steps after the first `warmup`, as a run called `name` in the viewer.
+
+    Put the loop inside `with distlab.profile("name") as profiler:`, and end each step with
+    `profiler.step()`. `memory` adds every allocation to the trace, and `stacks` every Python call.
+    """
+    if not isinstance(name, str) or not name:
+        raise BadInput(f'A profile needs a name, as in distlab.profile("before"), not {name!r}.')
+    for option, value, least in (("steps", steps, 1), ("warmup", warmup, 0)):
+        if not isinstance(value, Integral) or value < least:
+            raise BadInput(f"{option} must be a whole number of at least {least}, not {value!r}.")
+
+    def save(trace: bytes) -> None:
+        destination.counts["profile", name] += 1
+        destination.record(
+            runs.Traced(this_rank.rank(), name, destination.counts["profile", name], trace)
+        )
+
+    return Profiler(save, steps, warmup, profile_memory=memory, with_stack=stacks)
 
 
 class Profiler:
@@ -32,7 +64,7 @@ class Profiler:
         self._rehearsal: _Recording | None = None
 
     def __enter__(self) -> "Profiler":
-        if torch.autograd._profiler_enabled():
+        if private.PROFILER_STATE.works() and private.is_profiling():
             raise BadInput("A profiler is already running, and PyTorch allows one at a time.")
         _keep_out_of_forks()
         # The warm-up is recorded too, so that a block which ends early still leaves a trace.
@@ -52,9 +84,9 @@ class Profiler:
 
     def __exit__(self, *_: object) -> None:
         if self._recording:
-            if 0 < self._done <= self._warmup and context.rank() == 0:
+            if 0 < self._done <= self._warmup and this_rank.rank() == 0:
                 print(
-                    f"distlab: the loop ended after {self._done} step(s), so the profile shows the "
+                    f"distlab: the loop ended after {plural(self._done, 'step')}, so the profile shows the "
                     f"warm-up. Run more than {self._warmup} steps.",
                     file=sys.stderr,
                 )
@@ -71,7 +103,10 @@ class _Recording:
     def __init__(self, first_step: int, options: dict[str, Any]) -> None:
         self.steps, self._allocations = 0, _gpu_allocations()
         activities = [ProfilerActivity.CPU]
-        if torch.cuda.is_initialized() or context.choose_device(context.wish())[0].type == "cuda":
+        if (
+            torch.cuda.is_initialized()
+            or this_rank.choose_device(this_rank.wish())[0].type == "cuda"
+        ):
             activities.append(ProfilerActivity.CUDA)
         # With any schedule, torch marks the steps. Shapes give the sizes of collectives.
         self._torch = torch.profiler.profile(
@@ -83,7 +118,7 @@ class _Recording:
         self._torch.step_num = first_step
         self._running = ExitStack()
         self._running.enter_context(self._torch)
-        if "horovod.torch" in sys.modules:
+        if "horovod.torch" in sys.modules and private.HOROVOD_CALLS.works():
             from distlab.profiling import horovod_ranges
 
             self._running.enter_context(horovod_ranges.recorded())
@@ -98,7 +133,7 @@ class _Recording:
         notes["gpu"] = _gpu_allocations() > self._allocations
         self._torch.add_metadata_json("distlab", json.dumps(notes))
         if not torch.distributed.is_initialized():  # with a group, torch writes this itself
-            group = {"rank": context.rank(), "world_size": context.world_size()}
+            group = {"rank": this_rank.rank(), "world_size": this_rank.world_size()}
             self._torch.add_metadata_json("distributedInfo", json.dumps(group))
         self._running.close()
         return self
@@ -123,7 +158,7 @@ def _keep_out_of_forks() -> None:
     """A DataLoader's worker would inherit the running profiler, and fill its memory with events."""
 
     def in_child() -> None:
-        if torch.autograd._profiler_enabled():
-            torch.autograd._enable_record_function(False)
+        if not private.PROFILER_STATE.problem and private.is_profiling():
+            private.enable_recording(False)
 
     os.register_at_fork(after_in_child=in_child)

@@ -7,7 +7,7 @@ from pathlib import Path
 from isal import igzip
 from isal.igzip_lib import IsalError
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
 #: The most that one trace may hold when unpacked. Reading it takes about twice that in memory.
 LIMIT_BYTES = 2_000_000_000

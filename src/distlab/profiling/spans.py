@@ -6,7 +6,7 @@ from typing import Any
 
 import nvtx
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
 
 class span(ContextDecorator):

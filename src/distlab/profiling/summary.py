@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
-from distlab.findings import BadInput, Finding
+from distlab.core.findings import BadInput, Finding
 from distlab.profiling import advice, breakdown, chrome, files
 from distlab.profiling.breakdown import RankSummary
 

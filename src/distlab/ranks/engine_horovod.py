@@ -8,6 +8,7 @@ from horovod.runner.common.util.hosts import HostInfo, get_host_assignments
 from horovod.runner.gloo_run import create_run_env_vars, create_slot_env_vars
 from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPServer
 
+from distlab.core import private
 from distlab.ranks.wire import Request
 
 
@@ -33,6 +34,7 @@ class Rendezvous:
 
 def join(backend: str, device: torch.device) -> None:
     hvd.init()
+    private.HOROVOD_CALLS.works()  # for its note
 
 
 def has_nccl() -> bool:

@@ -1,6 +1,5 @@
 """What the launcher needs of an engine. Each is a module with a `Rendezvous` and a `join`."""
 
-from importlib import import_module
 from typing import Any, Protocol
 
 NAMES = ("torch", "horovod")
@@ -19,7 +18,11 @@ class Rendezvous(Protocol):
 
 
 def load(name: str | None) -> Any:
-    """The engine's module. With no engine, ranks get torchrun's variables and nothing else."""
-    if name == SCRIPT:
-        return import_module("distlab.ranks.scripts")
-    return import_module(f"distlab.ranks.engine_{name or 'torch'}")
+    """Return the engine's module. With no engine, ranks get torchrun's variables and no group."""
+    from distlab.ranks import engine_torch, scripts
+
+    if name == "horovod":
+        from distlab.ranks import engine_horovod
+
+        return engine_horovod
+    return scripts if name == SCRIPT else engine_torch

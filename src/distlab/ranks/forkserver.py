@@ -11,24 +11,27 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from importlib import import_module
 
-from distlab import horovod_build, machine, processes
-from distlab.probes import watching
-from distlab.ranks import leader, wire
+from distlab.core import private, processes
+from distlab.machine import horovod_build, host
+from distlab.probes import attach
+from distlab.ranks import engines, leader, wire
 
-# DDP and the optimizers import torch._dynamo on first use, which takes longer than torch itself.
-_PRELOAD = (
-    "torch",
-    "torch._dynamo",
-    "torch.distributed",
-    "torch.utils.data",
-    "numpy.random",
-    "distlab.api.logging",
-    "distlab.api.profiling",
-    "distlab.probes.emulator",
-    "distlab.ranks.engine_torch",
-)
+
+def _preload() -> None:
+    """Import what most ranks will need, so that they share it."""
+    import numpy.random  # noqa: F401
+    import torch.utils.data  # noqa: F401
+
+    from distlab.profiling import capture, scalars  # noqa: F401
+    from distlab.ranks import scripts  # noqa: F401
+
+    # DDP and the optimizers import torch's compiler on first use, which takes longer than torch.
+    private.PRELOAD.works()
+    if not horovod_build.problem() and not host.lacks_avx():
+        with suppress(Exception):  # a broken Horovod must not stop torch's ranks
+            engines.load("horovod")
+    attach.prepare()
 
 
 def main() -> None:
@@ -36,13 +39,7 @@ def main() -> None:
     for number in leader.FOR_THE_RANKS:
         signal.signal(number, signal.SIG_IGN)
     gc.disable()
-    for module in _PRELOAD:
-        import_module(module)
-    if not horovod_build.problem() and not machine.lacks_avx():
-        with suppress(Exception):  # a broken Horovod must not stop torch's ranks
-            import_module("distlab.ranks.engine_horovod")
-    if watching.is_wanted():
-        watching.prepare()
+    _preload()
     # A collection writes to every object that it visits, which would copy those pages in each rank.
     gc.freeze()
     gc.enable()
@@ -58,7 +55,7 @@ def main() -> None:
             break
         if os.fork() == 0:
             connection.close()
-            with leader.last_act():
+            with leader.exit_afterwards():
                 processes.adopt_orphans()
                 leader.lead(socket.socket(fileno=launch), server)
         os.close(launch)

@@ -10,11 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from distlab import context, gpus, horovod_build, horovod_install, machine
-from distlab.findings import BadInput, Finding, RunFailed
+from distlab.core.findings import BadInput, Finding, RunFailed
+from distlab.machine import gpus, horovod_build, horovod_install, host, this_rank
 from distlab.probes import link
 from distlab.ranks import engines, placement, servers, shipping, wire
-from distlab.ranks.supervisor import Observer, supervise
+from distlab.ranks.observers import Observer
+from distlab.ranks.supervisor import supervise
 
 _GET_HOROVOD = (
     "Run `distlab install horovod` in a terminal. It builds for a few minutes, and needs a "
@@ -87,7 +88,7 @@ class Options:
                 raise BadInput('The emulated link runs on the CPU. Leave out device="cuda".')
         if self.engine == "horovod" and (problem := horovod_build.problem()):
             raise BadInput(_without_horovod(problem))
-        placement.require_memory(int(self.ranks), 0, machine.available_memory())
+        placement.require_memory(int(self.ranks), 0, host.available_memory())
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def run(
     function: Callable[..., Any], arguments: tuple[Any, ...], options: Options, observer: Observer
 ) -> tuple[list[Any], list[Finding]]:
     """Call `function(*arguments)` on fresh ranks. Gives their results, and what an audit found."""
-    if context.send_to_parent is not None:
+    if this_rank.send_to_parent is not None:
         raise BadInput(
             "This code already runs on a rank, and a rank can't launch ranks of its own."
         )
@@ -119,7 +120,7 @@ def run(
     environment = {**os.environ, **{name: str(value) for name, value in options.env.items()}}
     parcel = shipping.Parcel(function, arguments)
     payload = shipping.pack_call(parcel)
-    placement.require_memory(ranks, len(payload), machine.available_memory())
+    placement.require_memory(ranks, len(payload), host.available_memory())
     placed = _place(options, environment.get("CUDA_VISIBLE_DEVICES"))
     observer.placed(placed)
     environment["CUDA_VISIBLE_DEVICES"] = placed.visible
@@ -142,7 +143,7 @@ def _place(options: Options, visible: str | None) -> placement.Placement:
     if options.link is not None:
         return placement.place_on_link(ranks, link.parse(options.link))
     here = gpus.Gpus() if options.device == "cpu" else usable_gpus(visible)
-    free = machine.free_gpu_memory() if len(here.usable) > ranks else {}
+    free = host.free_gpu_memory() if len(here.usable) > ranks else {}
     if options.engine == "horovod":
         nccl = _horovod_has_nccl(horovod_build.installed_version())
         return placement.place_horovod(ranks, options.device, here, free, nccl)
@@ -187,7 +188,7 @@ def _start(
         engine=engine,
         backend=placed.backend,
         devices=placed.devices,
-        threads=placement.threads_per_rank(ranks, machine.cores(), environment),
+        threads=placement.threads_per_rank(ranks, host.cores(), environment),
         environment=environment,
         directory=str(Path.cwd()),
         path=sys.path[

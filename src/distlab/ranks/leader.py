@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from distlab import processes
+from distlab.core import processes
+from distlab.core.storage import shorten_tmpdir
 from distlab.ranks import engines, wire, worker
-from distlab.storage import shorten_tmpdir
 
 #: A scheduler signals every process of a job. The fork server and the leaders ignore these, and
 #: leave their meaning to the caller and the ranks.
@@ -20,7 +20,7 @@ FOR_THE_RANKS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 @contextmanager
-def last_act() -> Iterator[None]:
+def exit_afterwards() -> Iterator[None]:
     """End a forked child after this block, so that it never returns into its parent's code."""
     try:
         yield
@@ -62,7 +62,7 @@ def _fork_ranks(
     for rank in range(len(request.devices)):
         descriptors = wire.receive_descriptors(connection, wire.DESCRIPTORS)
         if (pid := os.fork()) == 0:
-            with last_act():
+            with exit_afterwards():
                 processes.end_with_parent(leader)
                 for number in FOR_THE_RANKS:
                     signal.signal(number, signal.SIG_DFL)

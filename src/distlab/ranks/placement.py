@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from distlab.findings import BadInput
-from distlab.gpus import DOCTOR, NO_NCCL, Gpus
+from distlab.core.findings import BadInput
+from distlab.core.text import plural
+from distlab.machine.gpus import DOCTOR, NO_NCCL, Gpus
 from distlab.probes.link import Link
 
 # A forked rank shares torch's pages with the others. These are floors, with a little room, from
@@ -43,7 +44,7 @@ def place(ranks: int, device: str, here: Gpus, free: Mapping[str, int]) -> Place
         return Placement(devices, "cpu:gloo,cuda:nccl", "GPU, NCCL", visible)
     # NCCL refuses two ranks on one GPU.
     note = (
-        f"{ranks} ranks share {len(gpus)} GPU(s) over Gloo, so timings say nothing about scaling. "
+        f"{ranks} ranks share {plural(len(gpus), 'GPU')} over Gloo, so timings say nothing about scaling. "
         "Gloo cannot send or receive CUDA tensors; its collectives take them."
     )
     return Placement(devices, "gloo", "shared GPU, Gloo", visible, note)

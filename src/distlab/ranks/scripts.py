@@ -7,10 +7,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from distlab.core import private
 from distlab.probes.patching import around
 from distlab.ranks import engine_torch
 from distlab.ranks.wire import Request
@@ -23,24 +23,27 @@ class Rendezvous:
         self._torch, self._ranks = engine_torch.Rendezvous(request), len(request.devices)
         self._run_id = f"distlab-{os.getpid()}"
         self._horovod = None
-        if horovod := sys.modules.get("distlab.ranks.engine_horovod"):
-            self._horovod = horovod.Rendezvous(request)
+        if "horovod.torch" in sys.modules:  # the fork server has loaded it
+            from distlab.ranks import engine_horovod
+
+            self._horovod = engine_horovod.Rendezvous(request)
 
     def enter_rank(self, rank: int) -> dict[str, str]:
         variables = self._torch.enter_rank(rank)
         port = int(variables["MASTER_PORT"])
 
         # Many scripts name a fixed port of their own, and rank 0 would open it to the network.
-        @around(import_module("torch.distributed.rendezvous"), "_create_c10d_store")
         def connect(original: Any, _host: str, _port: int, *args: Any, **kwargs: Any) -> Any:
             with engine_torch.without_dns(), _hushed():
                 return original(engine_torch.ADDRESS, port, *args, **kwargs)
 
-        if self._horovod:
+        if not private.SCRIPT_PORT.problem:
+            around(*private.create_store.place)(connect)
+        if self._horovod and not private.HOROVOD_SCRIPTS.problem:
             settings = self._horovod.enter_rank(rank)
 
             # Only once it is used: other libraries take these variables to mean that it is.
-            @around(import_module("horovod.torch.mpi_ops")._basics, "init")
+            @around(*private.horovod_init.place)
             def initialise(original: Any, *args: Any, **kwargs: Any) -> Any:
                 os.environ.update(settings)
                 return original(*args, **kwargs)
@@ -76,7 +79,10 @@ def _hushed() -> Iterator[None]:
 
 
 def join(backend: str, device: object) -> None:
-    """The script makes its own process group."""
+    """Make no process group, since the script does. Say what it must do without."""
+    private.SCRIPT_PORT.works()
+    if "horovod.torch" in sys.modules:
+        private.HOROVOD_SCRIPTS.works()
 
 
 def run(target: str, arguments: list[str], as_module: bool) -> None:

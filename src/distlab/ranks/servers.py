@@ -8,10 +8,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 
-from distlab import horovod_build
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.core.storage import PACKAGE
+from distlab.machine import horovod_build
 from distlab.ranks import wire
 
 _READ_AT_IMPORT = (
@@ -23,7 +23,7 @@ _READ_AT_IMPORT = (
 _READ_LATER = ("TORCHINDUCTOR_CACHE_DIR",)
 _KEPT = 2
 _PROGRAM = (
-    f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    f"import sys; sys.path.append({str(PACKAGE.parent)!r}); "
     "from distlab.ranks.forkserver import main; main()"
 )
 

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from distlab.core import private
+
 _WHOLE_STATE = (
     "For a model, call this on every rank, and return it:\n"
     "  get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))\n"
@@ -34,7 +36,7 @@ def whole(value: Any) -> Any:
     if (
         _is(value, "torch.distributed.fsdp", "FSDPModule")
         or _is(value, "torch.distributed.fsdp", "FullyShardedDataParallel")
-        or _is(value, "torch.distributed._shard.sharded_tensor", "ShardedTensor")
+        or _is(value, private.SHARDED_TENSOR_MODULE, "ShardedTensor")
     ):
         raise Bound(f"each rank has only a shard of the model.\n{_WHOLE_STATE}")
     if _is(value, "torch.nn.parallel", "DistributedDataParallel"):

@@ -20,8 +20,9 @@ from typing import Any
 
 import cloudpickle
 
-from distlab import context
-from distlab.findings import BadInput
+from distlab.core import private
+from distlab.core.findings import BadInput
+from distlab.machine import this_rank
 from distlab.ranks import sharded
 
 _sent_classes: ContextVar[list[type]] = ContextVar("sent_classes")
@@ -75,7 +76,7 @@ class _CallPickler(_Pickler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # The notebook's functions share the rank's __main__, and so see its `rank` and `device`.
-        self.globals_ref[id(_main_namespace())] = _MainNamespace()
+        getattr(self, private.PICKLER_NAMESPACES, {})[id(_main_namespace())] = _MainNamespace()
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, io.IOBase) and not isinstance(obj, io.StringIO | io.BytesIO):
@@ -84,7 +85,7 @@ class _CallPickler(_Pickler):
         torch = sys.modules.get("torch")
         if torch and isinstance(obj, torch.device) and obj.type == "cuda":
             # The caller's GPU means nothing on a rank, which has one of its own, or none.
-            return context.device, ()
+            return this_rank.device, ()
         if isinstance(obj, types.CodeType):
             self.parcel.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
         reduced = super().reducer_override(obj)
@@ -172,8 +173,8 @@ def _named_parts(value: object) -> Iterator[tuple[str, object]]:
         yield from value.keywords.items()
         yield "", Parcel(value.func, value.args)
     elif isinstance(value, types.FunctionType):
-        _, state = cloudpickle.cloudpickle._function_getstate(value)
-        yield from state["__globals__"].items()
+        if private.CULPRITS.works():
+            yield from private.function_state(value)[1]["__globals__"].items()
         cells = (cell.cell_contents for cell in value.__closure__ or ())
         yield from zip(value.__code__.co_freevars, cells, strict=True)
         for name, parameter in inspect.signature(value).parameters.items():
@@ -192,7 +193,7 @@ def unpack_call(data: bytes) -> Parcel:
         _main_namespace().setdefault(kind.__name__, kind)
     named = _main_namespace().get("device")
     if isinstance(named, str) and named.startswith("cuda"):  # `device = "cuda"`, as many write it
-        _main_namespace()["device"] = context.device().type
+        _main_namespace()["device"] = this_rank.device().type
     return parcel
 
 

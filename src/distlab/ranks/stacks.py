@@ -6,12 +6,12 @@ import linecache
 import os
 import re
 import signal
-import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from distlab.diagnosis.evidence import Frame, is_own
+from distlab.core.ipython import any_shell
+from distlab.diagnosis.evidence import Frame, is_user_code
 
 # A real-time signal, because programs have their own uses for SIGUSR1 and SIGUSR2.
 DUMP_SIGNAL = signal.SIGRTMIN + 3
@@ -47,19 +47,19 @@ def annotate(frames: Iterable[Frame]) -> tuple[Frame, ...]:
     """In the caller: mark the user's frames, add their source, and name cells as Jupyter does."""
     annotated = []
     for frame in frames:
-        if not is_own(frame.file):
+        if not is_user_code(frame.file):
             annotated.append(frame)
             continue
         linecache.checkcache(frame.file)
         source = linecache.getline(frame.file, frame.line).strip()
-        annotated.append(replace(frame, file=_label(frame.file), source=source, own=True))
+        annotated.append(replace(frame, file=_label(frame.file), source=source, in_user_code=True))
     return tuple(annotated)
 
 
 def _label(file: str) -> str:
     if found := re.fullmatch(r"<(cell \d+)>", file):
         return found[1]
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = any_shell()
     if shell and (name := shell.compile.format_code_name(file)):
         return f"cell {name[1].removeprefix('In[').removesuffix(']')}"
     path = Path(file)

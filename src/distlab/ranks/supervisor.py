@@ -14,15 +14,16 @@ from functools import partial
 
 import psutil
 
-from distlab import machine, stand_in
+from distlab.core import stand_in
+from distlab.core.findings import Finding, RunFailed
+from distlab.core.runs import Scalars, Traced
 from distlab.diagnosis import endings
 from distlab.diagnosis.evidence import Raised, RankState
-from distlab.findings import Finding, RunFailed
+from distlab.machine import host
 from distlab.ranks import engines, output, stacks, wire
-from distlab.ranks.placement import Placement
+from distlab.ranks.monitor import Monitor
+from distlab.ranks.observers import Observer
 from distlab.ranks.servers import ForkServer
-from distlab.ranks.watch import Watch
-from distlab.runs import Scalars, Traced
 
 TICK_SECONDS = 0.1
 # After a first failure, time for the other ranks to raise the same error, or to be seen dead.
@@ -32,22 +33,6 @@ KILL_SECONDS = 1.5
 #: After one of these, ranks get as long as torchrun gives them to save their work and leave.
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 GRACE_SECONDS = 30.0
-
-
-class Observer:
-    """Hears what happens in a launch. This one lets it all pass."""
-
-    def placed(self, placement: Placement) -> None: ...
-    def started(self) -> None: ...
-    def line(self, line: output.Line) -> None: ...
-    def recorded(self, message: Scalars | Traced) -> None: ...
-    def finished(self, rank: int) -> None: ...
-    def waiting(self, note: Finding) -> None: ...
-    def tick(self) -> None: ...
-
-    def signals(self) -> list[int]:
-        """Any signals to pass on to the ranks, since the last time that this was asked."""
-        return []
 
 
 @dataclass
@@ -102,10 +87,10 @@ class _Launch:
         self._ranks: list[_Rank] = []
         self._pids: tuple[int, ...] = ()
         self._flushed = self._examined = time.monotonic()
-        self._watch = Watch([])
+        self._monitor = Monitor([])
         self._stuck: list[Finding] = []
         self._told_to_end: list[tuple[int, float]] = []
-        self._oom_kills = deque([machine.oom_kills()], maxlen=int(3 / TICK_SECONDS))
+        self._oom_kills = deque([host.oom_kills()], maxlen=int(3 / TICK_SECONDS))
 
     def start(self, payload: bytes) -> None:
         ranks = len(self._request.devices)
@@ -116,7 +101,7 @@ class _Launch:
             wire.send_descriptors(self._leader.socket, [file.fileno()])
             for number in range(ranks):
                 self._ranks.append(self._connect(number, ranks))
-        self._watch = Watch([rank.journal for rank in self._ranks])
+        self._monitor = Monitor([rank.journal for rank in self._ranks])
         self._wait(lambda: bool(self._pids or self._told_to_end))
         if self._told_to_end:
             raise self._interruption()
@@ -165,15 +150,15 @@ class _Launch:
                 waited = time.monotonic() - self._told_to_end[0][1]
                 again = [number for number, _ in self._told_to_end].count(signal.SIGINT) > 1
                 return all_settled() or bool(self._stuck) or again or waited > GRACE_SECONDS
-            return all_settled() or any_failed() or bool(self._stuck or self._watch.mismatch())
+            return all_settled() or any_failed() or bool(self._stuck or self._monitor.mismatch())
 
         self._wait(over, timeout, patient)
-        self._watch.catch_up()
+        self._monitor.catch_up()
         if self._told_to_end and (any_failed() or not all_settled()):
             raise self._interruption()
-        if any_failed() or self._watch.mismatch():
+        if any_failed() or self._monitor.mismatch():
             self._wait(all_settled, ECHO_SECONDS)
-            self._watch.catch_up()
+            self._monitor.catch_up()
             raise self._failure(self._first_cause())
         self._require_leader()
         if self._stuck:
@@ -185,48 +170,48 @@ class _Launch:
             with suppress(ConnectionError):
                 rank.channel.send("leave")
         self._wait(lambda: all(rank.exit_code is not None for rank in self._ranks), EXIT_SECONDS)
-        self._watch.catch_up()
+        self._monitor.catch_up()
         # Ranks that were told to end may rightly leave in the middle of a step.
         if not self._told_to_end:
-            if left := self._watch.left_on_gpu():
+            if left := self._monitor.left_on_gpu():
                 raise self._failure(left)
-            if note := self._watch.crossed():
+            if note := self._monitor.crossed():
                 self._observer.waiting(note)
         return [rank.result or b"" for rank in self._ranks], self._audited()
 
     def _first_cause(self) -> list[Finding]:
         """An abort or a lost connection is often only the echo of ranks that disagreed."""
-        states, mismatch = self._states(), self._watch.mismatch()
+        states, mismatch = self._states(), self._monitor.mismatch()
         if mismatch:
             states = [it for it in states if it.exit_code != -signal.SIGABRT]
         failed = [
             it for it in states if it.raised or (it.exit_code is not None and not it.finished)
         ]
         if all(it.raised and endings.is_echo(it.raised) for it in failed) and (
-            found := mismatch or self._watch.deserted({it.rank for it in failed})
+            found := mismatch or self._monitor.deserted({it.rank for it in failed})
         ):
             return found
         # A mismatch comes first: numbers that were paired wrongly can make any later line raise.
-        found = endings.explain_failure(states, machine.oom_kills() - self._oom_kills[0])
+        found = endings.explain_failure(states, host.oom_kills() - self._oom_kills[0])
         return mismatch + [it for it in found if not mismatch or it.code != mismatch[0].code]
 
     def _audited(self) -> list[Finding]:
-        return self._watch.audited() if self._request.audit else []
+        return self._monitor.audited() if self._request.audit else []
 
     def _interruption(self) -> RunFailed:
         message = f"Stopped by {signal.Signals(self._told_to_end[0][0]).name}"
-        places = [it for rank in self._ranks for it in self._watch.last_seen(rank.number)]
+        places = [it for rank in self._ranks for it in self._monitor.last_seen(rank.number)]
         return RunFailed([Finding("interrupted", "error", message, "", tuple(places))])
 
     def _examine(self) -> None:
         self._examined = time.monotonic()
-        self._oom_kills.append(machine.oom_kills())
-        self._watch.catch_up()
+        self._oom_kills.append(host.oom_kills())
+        self._monitor.catch_up()
         settled = {rank.number for rank in self._ranks if rank.settled}
         exited = {rank.number for rank in self._ranks if rank.exit_code is not None}
-        if not self._stuck and (stuck := self._watch.stuck(settled, exited)):
+        if not self._stuck and (stuck := self._monitor.stuck(settled, exited)):
             self._stuck = [] if self._any_suspended() else stuck
-        elif note := self._watch.slow(settled):
+        elif note := self._monitor.slow(settled):
             self._observer.waiting(note)
 
     def _any_suspended(self) -> bool:
@@ -267,7 +252,7 @@ class _Launch:
             self._listen(min(left, TICK_SECONDS))
             if patient:
                 passed = time.monotonic() - (deadline - left)
-                deadline += passed * (1 - machine.pace(own=len(self._ranks)))
+                deadline += passed * (1 - host.core_share(ours=len(self._ranks)))
             if time.monotonic() - self._flushed > output.REDRAW_SECONDS:
                 self._relay_unfinished(output.LineSplitter.overdue)
             if time.monotonic() - self._examined >= TICK_SECONDS:
@@ -343,8 +328,8 @@ class _Launch:
                 raised=rank.raised,
                 exit_code=rank.exit_code,
                 stack=stacks.annotate(stacks.read_dump(rank.stack)),
-                activity=self._watch.activity(rank.number),
-                last_seen=tuple(self._watch.last_seen(rank.number)),
+                activity=self._monitor.activity(rank.number),
+                last_seen=tuple(self._monitor.last_seen(rank.number)),
             )
             for rank in self._ranks
         ]

@@ -19,10 +19,11 @@ from pathlib import Path
 import numpy
 import torch
 
-from distlab import context, stand_in
-from distlab.probes import audit, emulator, failures, watching
+from distlab.core import stand_in
+from distlab.core.storage import shorten_tmpdir
+from distlab.machine import this_rank
+from distlab.probes import attach, audit, emulator, failures, gpu_waits
 from distlab.ranks import engines, shipping, stacks, tuning, wire
-from distlab.storage import shorten_tmpdir
 
 
 def run(
@@ -45,8 +46,7 @@ def run(
             engines.load(request.engine).join(request.backend, device)
         if request.link:
             emulator.emulate(request.link, Path(scratch))
-        if watching.is_wanted():
-            watching.start(journal)
+        attach.start(journal)
         end_audit = audit.start() if request.audit else lambda: None
         with mmap.mmap(payload, 0, prot=mmap.PROT_READ) as packed:
             parcel = shipping.unpack_call(packed[:])
@@ -60,6 +60,7 @@ def run(
     _flush_files()
     with suppress(EOFError, ConnectionError):
         channel.send(report)
+        gpu_waits.finished = True
         # If we left now, slower ranks would see a reset connection and get the blame.
         channel.receive()
     # No destroy_process_group(): with a DDP model still alive it sometimes hangs.
@@ -89,7 +90,7 @@ def _connect(messages: int, given: int, output: int, errors: int, stack: int) ->
     stacks.dump_on_demand(stack)
     faulthandler.enable(stack)
     channel = wire.Channel(socket.socket(fileno=messages))
-    context.send_to_parent = channel.send
+    this_rank.send_to_parent = channel.send
     return channel
 
 

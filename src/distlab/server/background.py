@@ -8,8 +8,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from distlab import horovod_build, keeper, machine
+from distlab.core import process_tree
 from distlab.data import fashion, sources
+from distlab.machine import horovod_build, host
 
 _STOP_SECONDS = 2.0
 # A tenth of a busy core. Any less, and a cell that waits for the data could wait for long.
@@ -18,7 +19,7 @@ _NICENESS = 10
 
 def missing() -> list[list[str]]:
     """The distlab commands that would get what this machine lacks."""
-    if os.environ.get("DISTLAB_OFFLINE") or machine.in_our_image():
+    if os.environ.get("DISTLAB_OFFLINE") or host.in_our_image():
         return []
     data = [name for name in sources.MAKERS if not sources.is_present(name)]
     commands = [["data", "fetch", name] for name in ["fashion"] * (not fashion.is_present()) + data]
@@ -35,7 +36,7 @@ def note(commands: list[list[str]]) -> list[str]:
 def start(commands: list[list[str]]) -> list[subprocess.Popen[bytes]]:
     """Each records its own progress and failure, and ends with this process at the latest."""
     return [
-        keeper.start(
+        process_tree.start(
             [sys.executable, "-P", "-m", "distlab", *command],
             stdout=subprocess.DEVNULL,
             preexec_fn=_lower_priority,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from distlab import runs
+from distlab.core import runs
 from distlab.profiling import files
 
 

@@ -19,8 +19,8 @@ from jupyter_server.base.websocket import WebSocketMixin
 from jupyter_server.utils import url_path_join
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
+from distlab.core.storage import private_folder
 from distlab.course.saving import PAGE_SECONDS, SOCKETS
-from distlab.storage import private_folder
 
 
 class Page(WebSocketMixin, WebSocketHandler, JupyterHandler):

@@ -9,8 +9,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
+from distlab.core.storage import shorten_tmpdir
 from distlab.server import documents
-from distlab.storage import shorten_tmpdir
 
 _POSIX_SHELLS = {"sh", "bash", "dash", "ksh", "zsh"}
 _LOGIN = {"-l", "--login", "-il", "-li"}

@@ -11,11 +11,11 @@ from urllib.parse import urlencode
 import jinja2
 from tornado import web
 
-from distlab.display import profiles
+from distlab.notebook import profiles
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader(f"distlab.{it}") for it in ("server", "display")]
+        [jinja2.PackageLoader("distlab.server"), jinja2.PackageLoader("distlab.notebook")]
     ),
     autoescape=True,
     trim_blocks=True,

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from distlab import processes
+from distlab.core import processes
 from distlab.server.proxy import SOCKET_VARIABLE
 
 CONFIG = Path(__file__).with_name("jupyter")

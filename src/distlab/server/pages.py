@@ -13,7 +13,7 @@ from distlab.profiling import Summary
 from distlab.server import catalogue
 from distlab.server.catalogue import Entry
 from distlab.server.guard import Guarded
-from distlab.server.readings import ReadingFailed, Readings
+from distlab.server.trace_cache import ReadingFailed, TraceCache
 
 #: A page waits this long for a trace. After that it says "reading", and asks again.
 PATIENCE_SECONDS = 1.5
@@ -21,8 +21,8 @@ PATIENCE_SECONDS = 1.5
 
 class _Page(Guarded):
     @property
-    def readings(self) -> Readings:
-        return self.settings["readings"]
+    def trace_cache(self) -> TraceCache:
+        return self.settings["trace_cache"]
 
     async def entry(self, name: str) -> Entry:
         if entry := await asyncio.to_thread(catalogue.find, self.settings["runs"], name):
@@ -32,7 +32,7 @@ class _Page(Guarded):
     async def summaries(self, *entries: Entry) -> list[Summary]:
         """If one is not ready, this ends the request with a page that waits for it."""
         found = await asyncio.gather(
-            *(self.readings.summary(it, PATIENCE_SECONDS) for it in entries)
+            *(self.trace_cache.summary(it, PATIENCE_SECONDS) for it in entries)
         )
         if None in found:
             self.set_status(202)
@@ -56,8 +56,8 @@ class _Page(Guarded):
 class RunList(_Page):
     async def get(self) -> None:
         entries = await asyncio.to_thread(catalogue.entries, self.settings["runs"])
-        await self.readings.catch_up(entries, PATIENCE_SECONDS / 2)
-        self.page("runs.html", rows=[(it, self.readings.known(it)) for it in entries])
+        await self.trace_cache.catch_up(entries, PATIENCE_SECONDS / 2)
+        self.page("runs.html", rows=[(it, self.trace_cache.known(it)) for it in entries])
 
 
 class Run(_Page):
@@ -78,7 +78,7 @@ class Run(_Page):
         )
 
     def _may_compare(self, entry: Entry) -> bool:
-        summary = self.readings.known(entry)
+        summary = self.trace_cache.known(entry)
         return summary is None or bool(summary.ranks)
 
 
@@ -111,12 +111,12 @@ class Timeline(_Page):
 class AllRanks(_Page):
     async def get(self, name: str) -> None:
         entry = await self.entry(name)
-        summary = await self.readings.summary(entry)
+        summary = await self.trace_cache.summary(entry)
         if not summary or not summary.ranks:
             raise web.HTTPError(404, "%s", f"{entry.title} has no profile.")
         in_order = {it.file: entry.traces[it.file] for it in summary.ranks}
         try:
-            file = await self.readings.timeline(replace(entry, traces=in_order))
+            file = await self.trace_cache.timeline(replace(entry, traces=in_order))
         except (ReadingFailed, OSError) as error:
             raise web.HTTPError(500, "%s", f"{entry.name}: {error}") from None
         await self.send(file, f"{entry.name}.json.gz")

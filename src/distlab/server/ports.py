@@ -7,7 +7,7 @@ import socket
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
 TRIES = 200
 WILDCARDS = ("0.0.0.0", "::", "")

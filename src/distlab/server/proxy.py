@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from distlab.storage import STATE_FOLDER
+from distlab.core.storage import STATE_FOLDER
 
 SOCKET_VARIABLE = "DISTLAB_VIEWER_SOCKET"
 

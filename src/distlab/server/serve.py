@@ -11,13 +11,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from distlab import horovod_install, machine, processes, runs
-from distlab.findings import BadInput
+from distlab.core import processes, runs
+from distlab.core.findings import BadInput
+from distlab.core.storage import LONGEST_TMPDIR
+from distlab.machine import horovod_install, host
 from distlab.server import background, jupyter_lab, ports, sharing, viewer, workspace
 from distlab.server.claims import claim
-from distlab.storage import LONGEST_TMPDIR
 
-LAB_PORT, VIEWER_PORT = machine.DEFAULT_PORTS
+LAB_PORT, VIEWER_PORT = host.DEFAULT_PORTS
 
 
 def serve(
@@ -35,7 +36,7 @@ def serve(
         raise BadInput(f"--port and --viewer-port are both {port}. They must differ.")
     if ip is None:
         # Docker's published ports arrive from outside. Singularity shares the host's network.
-        ip = "0.0.0.0" if machine.in_our_image() == "docker" else "127.0.0.1"
+        ip = "0.0.0.0" if host.in_our_image() == "docker" else "127.0.0.1"
     processes.adopt_orphans()
     with (
         ports.listen(
@@ -132,12 +133,12 @@ def _exit_code(jupyter: subprocess.Popen) -> int | None:
 def banner(
     folder: Path, notes: list[str], ip: str, port: int, viewer_port: int, token: str, base_url: str
 ) -> str:
-    host, query = ports.url_host(ip), f"?token={quote(token, safe='')}"
+    address, query = ports.url_host(ip), f"?token={quote(token, safe='')}"
     lines = [
         "distlab is ready.",
         "",
-        f"  Lab      http://{host}:{port}{base_url}lab/tree/Start_Here.ipynb{query}",
-        f"  Viewer   http://{host}:{viewer_port}/{query}",
+        f"  Lab      http://{address}:{port}{base_url}lab/tree/Start_Here.ipynb{query}",
+        f"  Viewer   http://{address}:{viewer_port}/{query}",
         "",
     ]
     if tunnel := ports.tunnel_command(ip, (port, viewer_port), os.environ, socket.gethostname()):
@@ -147,7 +148,7 @@ def banner(
             f"  {tunnel}",
             "",
         ]
-    if machine.in_our_image() == "docker":
+    if host.in_our_image() == "docker":
         lines.append(
             f"If you published other ports, as with -p 9001:{port}, put those in the links."
         )

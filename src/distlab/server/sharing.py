@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import count
 
-from distlab import machine
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.machine import host
 from distlab.server.claims import claim
 
 
@@ -31,7 +31,7 @@ def present_gpus() -> list[str]:
     """As entries for CUDA_VISIBLE_DEVICES. UUIDs, since CUDA's order need not be nvidia-smi's."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [it.strip() for it in visible.split(",") if it.strip() not in ("", "-1")]
-    return machine.nvidia_smi("--query-gpu=uuid", "--format=csv,noheader").split()
+    return host.nvidia_smi("--query-gpu=uuid", "--format=csv,noheader").split()
 
 
 def choose_gpus(listed: str, present: Sequence[str]) -> list[str]:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from tornado import httpserver, netutil, web
 
-from distlab import processes, runs
+from distlab.core import processes, runs
 from distlab.server import pages, perfetto
 from distlab.server.guard import Guarded
-from distlab.server.readings import Readings
 from distlab.server.tensorboard import Board, TensorBoard
+from distlab.server.trace_cache import TraceCache
 
 
 class Static(Guarded, web.StaticFileHandler):
@@ -43,7 +43,7 @@ def start(
     listeners: list[tuple[socket.socket, str | None]] = [
         (netutil.bind_unix_socket(private_socket), None)
     ]
-    board, readings = Board(folder), Readings()
+    board, trace_cache = Board(folder), TraceCache()
     for listener, token in [*listeners, public] if public else listeners:
         application = web.Application(
             ROUTES,
@@ -53,7 +53,7 @@ def start(
             token=token,
             runs=folder,
             board=board,
-            readings=readings,
+            trace_cache=trace_cache,
         )
         listener.setblocking(False)
         httpserver.HTTPServer(application).add_socket(listener)

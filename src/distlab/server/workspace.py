@@ -8,10 +8,11 @@ import os
 import sys
 from pathlib import Path
 
-from distlab import machine
+from distlab.core.findings import BadInput
+from distlab.core.storage import STATE_FOLDER, learner_folder
+from distlab.core.text import plural
 from distlab.course import folder
-from distlab.findings import BadInput
-from distlab.storage import STATE_FOLDER, learner_folder
+from distlab.machine import host
 
 IN_IMAGE = Path("/workspace")
 
@@ -19,11 +20,11 @@ IN_IMAGE = Path("/workspace")
 def default() -> Path:
     if named := os.environ.get("DISTLAB_WORKSPACE"):
         return Path(named)
-    if not machine.in_our_image():
+    if not host.in_our_image():
         return Path.home() / "distlab-workspace"
     # A Singularity image is read-only, or shared. Its /workspace serves only if it was bound there.
     if (
-        machine.in_our_image() == "singularity"
+        host.in_our_image() == "singularity"
         and not os.path.ismount(IN_IMAGE)
         and os.access(Path.home(), os.W_OK)
     ):
@@ -44,7 +45,7 @@ def prepare(chosen: Path | None, solutions: bool = True) -> tuple[Path, list[str
     try:
         changes, notes = folder.install(workspace, solutions=solutions), []
     except BadInput as error:
-        if machine.in_our_image() != "docker" or os.access(workspace, os.W_OK):
+        if host.in_our_image() != "docker" or os.access(workspace, os.W_OK):
             raise
         raise BadInput(
             f"User {os.getuid()} can't write to {workspace}. Create the host's folder yourself "
@@ -52,7 +53,7 @@ def prepare(chosen: Path | None, solutions: bool = True) -> tuple[Path, list[str
             '--user "$(id -u):$(id -g)", or use a named volume: -v distlab-work:/workspace'
         ) from error
     if changes.upgraded:
-        notes.append(f"Upgraded {len(changes.upgraded)} file(s) that you had not changed.")
+        notes.append(f"Upgraded {plural(len(changes.upgraded), 'file')} that you had not changed.")
     if changes.kept:
         notes.append(
             f"Kept your {', '.join(changes.kept)}. The course's newer version is in "
@@ -60,8 +61,8 @@ def prepare(chosen: Path | None, solutions: bool = True) -> tuple[Path, list[str
         )
     if changes.stayed:
         notes.append(f"Kept {', '.join(changes.stayed)}, which you have run or changed.")
-    if machine.ends_with_container(workspace):
-        notes.append(f"WARNING: {machine.LOST_WITH_CONTAINER}")
+    if host.ends_with_container(workspace):
+        notes.append(f"WARNING: {host.LOST_WITH_CONTAINER}")
     return workspace, notes
 
 

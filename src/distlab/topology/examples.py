@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.topology.matrix import Topology, parse
 
 EXAMPLES = {

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from itertools import combinations, takewhile
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.core.text import plural
 
 #: From the fastest path to the slowest. SOC is what old drivers call SYS.
 MEANINGS = {
@@ -93,7 +94,7 @@ def parse(text: str, title: str = "pasted matrix") -> Topology:
     for gpu, paths in to_cards.items():
         if len(paths) != len(cards):
             raise BadInput(
-                f"{title}, line {rows[gpu][0]}: GPU{gpu} has {len(paths)} link(s) to network "
+                f"{title}, line {rows[gpu][0]}: GPU{gpu} has {plural(len(paths), 'link')} to network "
                 f"cards, and the header names {len(cards)}. {_DAMAGED}"
             )
     nics = {gpu: dict(zip(cards, paths, strict=True)) for gpu, paths in to_cards.items()}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import uuid
 import weakref
 from collections.abc import Mapping
@@ -13,9 +12,9 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from distlab import stand_in
-from distlab.data import fashion
-from distlab.findings import BadInput
+from distlab.core import private, stand_in
+from distlab.core.findings import BadInput
+from distlab.core.ipython import after_this_cell, any_shell
 from distlab.training import state, tensors
 from distlab.training.claim import Claim
 from distlab.training.saved import AFRESH, STATE, Saved, newest
@@ -161,7 +160,7 @@ class Checkpoints:
     def _require_same_data(self, saved: Saved, now: str | None) -> None:
         before = saved.content.get("data", now)  # the first release did not record it
         # A script may load its data after it resumes, and will then get the stand-in again.
-        if (before, now) == (stand_in.DESCRIPTION, None) and not fashion.is_present():
+        if (before, now) == (stand_in.DESCRIPTION, None) and stand_in.real_data_is_missing():
             return stand_in.mark()
         if before != now and ((before and now) or stand_in.DESCRIPTION in (before, now)):
             said = f"it had {before or 'real data'}, and this run has {now or 'real data'}"
@@ -201,13 +200,8 @@ class Checkpoints:
         self._claim = claim = Claim(self._store)
         weakref.finalize(self, claim.release)
         # A kernel keeps its variables for hours, and would shut out the ranks that it starts.
-        if "IPython" in sys.modules and (shell := sys.modules["IPython"].get_ipython()):
-
-            def release(_: object) -> None:
-                shell.events.unregister("post_run_cell", release)
-                claim.release()
-
-            shell.events.register("post_run_cell", release)
+        if any_shell():
+            after_this_cell(lambda _: claim.release())
 
     def _require_no_other_run(self) -> None:
         store = self._store
@@ -238,9 +232,13 @@ class Checkpoints:
 
 
 def _unwrapped(part: Any) -> Any:
-    """Without the "module." and "_orig_mod." that wrappers put before every weight's name."""
-    while isinstance(part, DistributedDataParallel) or hasattr(part, "_orig_mod"):
-        part = part._orig_mod if hasattr(part, "_orig_mod") else part.module
+    """Return a model without DDP or torch.compile, which put a prefix on every weight's name."""
+    while isinstance(part, DistributedDataParallel) or hasattr(part, private.COMPILED_MODULE):
+        part = (
+            getattr(part, private.COMPILED_MODULE)
+            if hasattr(part, private.COMPILED_MODULE)
+            else part.module
+        )
     return part
 
 

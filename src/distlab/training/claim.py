@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.training.store import Store
 
 PREFIX = ".in-use-"

@@ -8,8 +8,8 @@ from importlib import import_module
 import torch
 import torch.distributed as dist
 
-from distlab import context, gpus
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.machine import gpus, this_rank
 from distlab.training.world import World
 
 #: A rank's host, the device that it was asked to use, and why it has no GPU, if it has none.
@@ -22,7 +22,7 @@ def join(engine: str, wished: str) -> torch.device:
     One node on NCCL and another on Gloo would wait for each other for ever. So if any rank lacks a
     GPU, all use the CPU, or all raise BadInput if `wished` is "cuda".
     """
-    device, why = context.choose_device(wished)
+    device, why = this_rank.choose_device(wished)
     if engine == "horovod":
         hvd = import_module("horovod.torch")
         hvd.init()
@@ -55,6 +55,6 @@ def _agree(device: torch.device, votes: Sequence[Vote], wished: str) -> torch.de
     why += f" on {host}" if len(lacking) < len(votes) else ""
     if any(asked.startswith("cuda") for _, asked, _ in votes):
         raise BadInput(gpus.refusal(why))
-    if wished == "auto" and context.rank() == 0:
+    if wished == "auto" and this_rank.rank() == 0:
         gpus.say_fall_back(why)
     return torch.device("cpu")

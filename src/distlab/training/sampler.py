@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.training.world import World
 
 

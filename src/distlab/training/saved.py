@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
+from distlab.core.versioned import Damaged
 from distlab.training import state, tensors
-from distlab.training.store import MANIFEST, Damaged, Store
+from distlab.training.store import MANIFEST, Store
 from distlab.training.together import Together
 from distlab.training.world import World
 

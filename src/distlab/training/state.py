@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 import torch
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 
 _SEQUENCES = {"list": list, "tuple": tuple}
 _MAPPINGS = {"dict": dict, "counter": Counter}

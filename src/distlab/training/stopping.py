@@ -3,19 +3,17 @@
 import os
 import signal
 
-from torch.utils.data._utils import signal_handling
-
+from distlab.core import private
 from distlab.training.world import World
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
-_set_worker_handlers = signal_handling._set_worker_signal_handlers
 
 
 def _start_worker_in_its_own_group() -> None:
     """torchrun signals a rank's whole process group, which would end its DataLoader workers in
     mid-step, before the save. They still end when their rank does."""
     os.setpgid(0, 0)
-    _set_worker_handlers()
+    private.start_worker()
 
 
 class StopRequest:
@@ -27,7 +25,8 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.received = 0
-        signal_handling._set_worker_signal_handlers = _start_worker_in_its_own_group
+        if private.WORKER_SIGNALS.works():
+            setattr(*private.start_worker.place, _start_worker_in_its_own_group)
         for number in SIGNALS:
             signal.signal(number, self._note)
 

@@ -7,7 +7,6 @@ that mark is ever taken for rubbish: one with neither has lost its manifest, per
 """
 
 import hashlib
-import json
 import os
 import re
 import uuid
@@ -18,9 +17,10 @@ from typing import IO, Any, Literal
 
 import fsspec
 
-from distlab import addresses
-from distlab.findings import BadInput, Explained
-from distlab.storage import write_aside
+from distlab.core import addresses, versioned
+from distlab.core.findings import BadInput, Explained
+from distlab.core.storage import write_aside
+from distlab.core.versioned import Damaged
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -34,10 +34,6 @@ Digests = dict[str, str]
 
 class CheckpointError(Explained, OSError):
     """The storage failed. Every rank gets this together, and earlier checkpoints are untouched."""
-
-
-class Damaged(Exception):
-    """A checkpoint is not what was written."""
 
 
 def new_name(step: int) -> str:
@@ -170,7 +166,7 @@ class Store:
                 raise Damaged(f"{file} is not what was written")
 
     def commit(self, name: str, digests: Digests) -> None:
-        content = json.dumps({"version": VERSION, "files": digests}, indent=1).encode()
+        content = versioned.dumps(VERSION, {"files": digests})
         if not self.local:
             self._files.pipe_file(self._path(f"{name}/{MANIFEST}"), content)
             return
@@ -183,18 +179,16 @@ class Store:
             os.close(descriptor)
 
     def manifest(self, name: str) -> Digests:
+        def build(stored: dict[str, Any]) -> Digests:
+            if any("/" in file for file in stored["files"]):
+                raise ValueError
+            return dict(stored["files"])
+
         try:
             with self.read(f"{name}/{MANIFEST}") as stream:
-                stored: Any = json.loads(stream.read())
-            newer = stored["version"] > VERSION
-            digests = {} if newer else dict(stored["files"])
-            if any("/" in file for file in digests):
-                raise ValueError
-        except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
+                return versioned.loads(stream.read(), self.where(name), VERSION, build)
+        except (FileNotFoundError, Damaged):
             raise Damaged(f"{MANIFEST} can't be read") from None
-        if newer:
-            raise BadInput(f"{self.where(name)} was written by a newer distlab. Upgrade to use it.")
-        return digests
 
     def remove(self, name: str) -> None:
         """Marked first, so that a kill here leaves an unfinished save and not a damaged one."""

@@ -13,15 +13,15 @@ import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint import filesystem
 
-from distlab.training.store import Damaged, Digests, Store
+from distlab.core import private
+from distlab.core.versioned import Damaged
+from distlab.training.store import Digests, Store
 
 METADATA = ".metadata"
 _HOME = "torch.distributed.checkpoint"
 #: All that the library's own table of contents is made of, beside dtypes.
 _ALLOWED = {
     "torch": {"Size"},
-    "torch.serialization": {"_get_layout"},
-    f"{_HOME}.filesystem": {"_StorageInfo"},
     f"{_HOME}.metadata": {
         "ChunkStorageMetadata",
         "Metadata",
@@ -29,7 +29,6 @@ _ALLOWED = {
         "StorageMeta",
         "TensorProperties",
         "TensorStorageMetadata",  # and not BytesStorageMetadata, whose content is a pickle
-        "_MEM_FORMAT_ENCODING",
     },
 }
 
@@ -46,7 +45,8 @@ class _Unpickler(pickle.Unpickler):
         if (module, name) == ("builtins", "getattr"):
             return _member
         is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
-        if not is_dtype and name not in _ALLOWED.get(module, ()):
+        is_listed = name in _ALLOWED.get(module, ()) or (module, name) in private.METADATA_NAMES
+        if not (is_dtype or is_listed):
             raise pickle.UnpicklingError(f"it asks for {module}.{name}")
         return super().find_class(module, name)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.training.store import CheckpointError, Store
 from distlab.training.world import World
 

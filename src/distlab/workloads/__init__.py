@@ -1,13 +1,10 @@
-"""One module a workload, and the loop that they share."""
+"""One module a workload, the loop that they share, and the suite that compares them."""
 
 from typing import TYPE_CHECKING
 
+from distlab.core import lazy
+
 if TYPE_CHECKING:
-    from distlab.workloads.workload import Workload
+    from distlab.workloads.workload import load
 
-
-def load(name: str, quick: bool = False, size: str = "small") -> "Workload":
-    """A workload with its default data, to look at or to time."""
-    from distlab.workloads import settings, workload
-
-    return workload.load(settings.Settings(name, quick=quick, size=size))
+__getattr__, __dir__ = lazy.exports(__name__)

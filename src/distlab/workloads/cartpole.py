@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload
 

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from distlab import stand_in
+from distlab.core import stand_in
+from distlab.core.findings import BadInput
 from distlab.data import fashion
-from distlab.data.own.folders import by_class, read_picture
+from distlab.data.readers.folders import by_class, read_picture
 from distlab.data.splitting import hold_out
-from distlab.findings import BadInput
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Classification, fingerprint
 

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from distlab.core.findings import BadInput
 from distlab.data import sources
-from distlab.data.own.series import read_series
-from distlab.data.own.times import MONTH
-from distlab.findings import BadInput
+from distlab.data.readers.series import read_series
+from distlab.data.readers.times import MONTH
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 

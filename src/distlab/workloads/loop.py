@@ -21,7 +21,7 @@ from distlab.training.world import World
 from distlab.workloads import scoring
 from distlab.workloads.settings import Result, Settings
 from distlab.workloads.stopwatch import Stopwatch
-from distlab.workloads.workload import Workload, load
+from distlab.workloads.workload import Workload, build
 
 CHECKPOINT_EVERY = 100
 LOG_EVERY = 10
@@ -113,7 +113,7 @@ def train(
     log: Callable[..., None],
     profile: AbstractContextManager[Any],
 ) -> Result:
-    trainer = Trainer(load(settings), settings, device)
+    trainer = Trainer(build(settings), settings, device)
     workload, world, sampler = trainer.workload, trainer.world, trainer.sampler
     epochs = settings.epochs or (math.inf if settings.max_steps else workload.epochs)
     last = int(min(epochs * sampler.steps_per_epoch, settings.max_steps or math.inf))

@@ -6,23 +6,29 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
-from distlab import addresses, stand_in
+from distlab.core import addresses, stand_in
+from distlab.core.findings import BadInput
 from distlab.data import fashion
-from distlab.findings import BadInput
 from distlab.training.saved import Saved, newest
 from distlab.training.store import Store, step_of
 from distlab.training.world import World
 from distlab.workloads.settings import Metric, Result, Settings
-from distlab.workloads.workload import Workload, load
+from distlab.workloads.workload import Workload, build
 
 CPU = torch.device("cpu")
 
 
 def on_device(batch: tuple[Any, ...], model: nn.Module) -> tuple[Any, ...]:
+    def move(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: move(value) for key, value in part.items()}
+        if isinstance(part, list | tuple):
+            return type(part)(map(move, part))
+        return part.to(device) if isinstance(part, torch.Tensor) else part
+
     device = next(model.parameters()).device
-    return tree_map_only(torch.Tensor, lambda it: it.to(device), batch)
+    return move(batch)
 
 
 @lru_cache(maxsize=1)
@@ -120,7 +126,7 @@ def evaluate(
         whose = "your" if config.get("own_data") else "the default"
         raise BadInput(f"{saved.path} was trained on {whose} data. {cure}")
     chosen = {key: config[key] for key in ("workload", "quick", "size", "column") if key in config}
-    workload = load(Settings(**chosen, data=data))
+    workload = build(Settings(**chosen, data=data))
     model = workload.model().to(device)
     if workload.data_sha256 == config.get("data_sha256"):  # or the model may have another shape
         saved.load({"model": model})

@@ -20,12 +20,12 @@ from torchvision.models.detection import MaskRCNN, faster_rcnn, mask_rcnn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign, masks_to_boxes
 
+from distlab.core.findings import BadInput
+from distlab.core.reading import read_bytes
 from distlab.data import scenes
-from distlab.data.own.coco import read_coco
-from distlab.data.own.folders import read_picture
-from distlab.data.own.text import read_bytes
+from distlab.data.readers.coco import read_coco
+from distlab.data.readers.folders import read_picture
 from distlab.data.splitting import hold_out
-from distlab.findings import BadInput
 from distlab.workloads.fashion import course_pictures
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint

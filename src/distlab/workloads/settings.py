@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from distlab import stand_in
-from distlab.findings import BadInput
+from distlab.core import stand_in
+from distlab.core.findings import BadInput
 
 #: Each workload, the extra that it needs, and that extra's modules.
 EXTRAS: dict[str, tuple[str, ...]] = {
@@ -23,6 +23,8 @@ EXTRAS: dict[str, tuple[str, ...]] = {
 }
 NAMES = tuple(EXTRAS)
 SIZES = ("small", "medium", "large")
+#: The variable that names a file, in which a command leaves the first line of its error.
+ERROR_FILE = "DISTLAB_ERROR_FILE"
 _Choice = TypeVar("_Choice")
 
 

@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from distlab.core.findings import BadInput
 from distlab.data import sources
-from distlab.data.own.audio import Clip, read_clips
+from distlab.data.readers.audio import Clip, read_clips
 from distlab.data.splitting import hold_out
-from distlab.findings import BadInput
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from distlab.data import lidar
-from distlab.data.own.clouds import read_cloud
-from distlab.data.own.folders import by_class
+from distlab.data.readers.clouds import read_cloud
+from distlab.data.readers.folders import by_class
 from distlab.data.splitting import hold_out
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Classification, fingerprint

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from distlab.findings import BadInput
+from distlab.core.findings import BadInput
 from distlab.workloads.settings import Settings, lacking
 
 
@@ -95,7 +95,12 @@ def fingerprint(parts: Iterable[object]) -> str:
     return digest.hexdigest()
 
 
-def load(settings: Settings) -> Workload:
+def load(name: str, quick: bool = False, size: str = "small") -> Workload:
+    """Return a workload with its default data, to look at or to time."""
+    return build(Settings(name, quick=quick, size=size))
+
+
+def build(settings: Settings) -> Workload:
     if problem := lacking(settings.workload):
         raise BadInput(problem)
     try:

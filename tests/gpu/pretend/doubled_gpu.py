@@ -29,7 +29,7 @@ def install_in_torch():
 
 
 def install_in_gpus():
-    gpus = sys.modules["distlab.gpus"]
+    gpus = sys.modules["distlab.machine.gpus"]
     look = gpus.look
 
     @functools.wraps(look)
@@ -55,6 +55,6 @@ def install_in_placement():
 
 INSTALLERS = {
     "torch": install_in_torch,
-    "distlab.gpus": install_in_gpus,
+    "distlab.machine.gpus": install_in_gpus,
     "distlab.ranks.placement": install_in_placement,
 }

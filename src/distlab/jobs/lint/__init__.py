@@ -6,7 +6,8 @@ What the text alone can't show is taken to be right, so that a correct file gets
 import re
 from pathlib import Path
 
-from distlab.findings import BadInput, Finding, Location
+from distlab.core import reading
+from distlab.core.findings import BadInput, Finding, Location
 from distlab.jobs import limits, loading, yaml_file
 from distlab.jobs.lint import manifest, sbatch
 from distlab.jobs.lint.fault import Fault
@@ -14,11 +15,11 @@ from distlab.jobs.spec import Job
 
 
 def lint(path: str | Path, site: str | None = None) -> list[Finding]:
-    return lint_bytes(yaml_file.read_bytes(path), str(path), site)
+    return lint_bytes(reading.read_bytes(path, yaml_file.MAX_MB), str(path), site)
 
 
 def lint_bytes(content: bytes, name: str, site: str | None = None) -> list[Finding]:
-    text = yaml_file.decode(content, name, errors="replace")
+    text = reading.decode(content, name, errors="replace")
     if not text.strip():
         raise BadInput(f"{name} is empty.")
     lines = re.split(r"\r\n|\n|\r", text)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from distlab.core.text import plural
 from distlab.jobs.lint.fault import Fault
 from distlab.jobs.lint.shell import Command, Word
 
@@ -69,7 +70,7 @@ def check_nodes(torchrun: Word, given: Options, nodes: int) -> Iterator[Fault]:
     asked = given.get("nnodes")
     if asked and (match := re.fullmatch("([0-9]{1,9})(?::([0-9]{1,9}))?", asked.text)):
         if not int(match[1]) <= nodes <= int(match[2] or match[1]):
-            said = f"torchrun expects {asked.text} node(s), and is started on {nodes}"
+            said = f"torchrun has --nnodes={asked.text}, and is started on {plural(nodes, 'node')}"
             yield Fault(
                 asked.line,
                 "node-count",
@@ -112,8 +113,8 @@ def check_gpus(torchrun: Word, given: Options, gpus: int) -> Iterator[Fault]:
     word = given.get("nproc-per-node", "nproc")
     ranks = given.number("nproc-per-node", "nproc") if word or not given.complete else 1
     if ranks is not None and ranks != gpus:
-        said = f"torchrun starts {ranks} rank(s) on a node that has {gpus} GPU(s)"
-        fix = f"Use --nproc-per-node={gpus}, or ask for {ranks} GPU(s)."
+        said = f"torchrun starts {plural(ranks, 'rank')} on a node that has {plural(gpus, 'GPU')}"
+        fix = f"Use --nproc-per-node={gpus}, or ask for {plural(ranks, 'GPU')}."
         yield Fault(
             (word or torchrun).line, "gpu-count", said, fix, "error" if ranks > gpus else "warning"
         )

@@ -1,5 +1,0 @@
-"""The checks: one module a lab, each with an `EXERCISES` table.
-
-A check runs the answer on real ranks with fresh random inputs (`observe`), and then compares what
-the ranks saw with a one-process reference (`judge`). It judges behaviour, never source text.
-"""

@@ -1,0 +1,30 @@
+"""`distlab restore`."""
+
+from typing import Annotated
+
+import typer
+
+from distlab.cli.options import Workspace
+
+
+def restore(
+    lab: Annotated[str, typer.Argument(help="Its number, such as 03. Start_Here is 0.")],
+    workspace: Workspace = None,
+) -> None:
+    """Put one blank lab back, and keep a copy of your version beside it."""
+    from distlab.course import folder, saving, syllabus
+    from distlab.server.workspace import in_use
+
+    where, name = workspace.expanduser() if workspace else in_use(), syllabus.find(lab).path
+    if not (saved := saving.save_open_documents(where / name)):
+        saving.require_saved_answers(where, only=name)
+    kept = folder.restore(where, name)
+    print(
+        f"{name} is blank. "
+        + (f"Yours is now {kept.relative_to(where)}." if kept else "It had no changes.")
+    )
+    if saved:
+        print("If it is open, choose File > Reload Notebook from Disk.")
+    else:
+        print("If an editor has it open with unsaved changes, use Save As there, with a new name.")
+    print("Your progress stays as it was.")

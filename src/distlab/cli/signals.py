@@ -1,0 +1,27 @@
+"""Pass the signals that a command gets on to its ranks."""
+
+import signal
+
+from distlab.ranks.observers import Reporter
+from distlab.ranks.supervisor import ENDING_SIGNALS
+
+_PASSED_ON = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class SignalRelay(Reporter):
+    """Takes this process's signals over, for good."""
+
+    def __init__(self, name: str, ranks: int) -> None:
+        super().__init__(name, ranks)
+        self.received: list[int] = []
+        self._passed = 0
+        for number in _PASSED_ON:
+            if (
+                signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP
+            ):  # respect nohup
+                signal.signal(number, lambda caught, _: self.received.append(caught))
+
+    def signals(self) -> list[int]:
+        fresh = self.received[self._passed :]
+        self._passed += len(fresh)
+        return fresh

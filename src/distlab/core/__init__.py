@@ -1,0 +1,1 @@
+"""The ground floor: what every other part builds on. Importing it imports no torch."""

@@ -1,0 +1,42 @@
+"""Run a check for the learner: show its verdict, save their progress, and guard later cells."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from distlab.core.storage import learner_folder
+from distlab.course import progress, syllabus
+from distlab.grading.verdict import Verdict, assess
+from distlab.notebook import notices
+from distlab.ranks.observers import Printer
+
+if TYPE_CHECKING:
+    from distlab.grading.exercise import Contest, Exercise
+
+_passed_here: dict[str, bool] = {}
+
+
+def check(check_id: str, exercise: "Exercise | Contest", answer: Any) -> Verdict:
+    verdict = assess(check_id, exercise, answer, Printer())
+    _passed_here[check_id] = bool(verdict)
+    folder, note = learner_folder(), ""
+    # Running a solution is not solving it.
+    in_solutions = Path.cwd().is_relative_to((folder / "solutions").resolve())
+    if verdict.status != "not attempted" and not in_solutions:
+        note = progress.record(folder, check_id, verdict.mistake, verdict.score, verdict.hint)
+    notices.notice(verdict.status, verdict.headline, [*verdict.lines, note])
+    if notices.is_strict() and (not verdict or verdict.notes):
+        raise notices.CheckFailed(str(verdict))
+    return verdict
+
+
+def solved(check_ids: tuple[str, ...]) -> bool:
+    for check_id in check_ids:
+        syllabus.require_check(check_id)
+    missing = [
+        check_id.partition(".")[2] for check_id in check_ids if not _passed_here.get(check_id)
+    ]
+    if missing:
+        notices.skip_cell(
+            f"This cell needs {', '.join(missing)}. Run it again when the check above passes."
+        )
+    return not missing

@@ -1,0 +1,88 @@
+"""The challenge's scorer. It trusts nothing that an answer says of its own time or accuracy."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from distlab import challenge
+from distlab.challenge.start import slow_train
+from distlab.core import stand_in
+from distlab.core.findings import location_rows
+from distlab.grading.exercise import Contest, Mistake, Score, Seen, wrong_type
+from distlab.ranks import launcher
+from distlab.ranks.observers import Observer
+
+#: Well clear of the difference between two runs of the same script.
+LEAST_SPEED_UP = 2.0
+TIMEOUT_SECONDS = 300.0
+
+
+def observe(train: Any, seed: int) -> Seen:
+    # With the classes numbered anew, weights that were trained beforehand are of no use.
+    numbering = torch.randperm(10, generator=torch.Generator().manual_seed(seed))
+    pixels, labels = challenge.half(dist.get_rank())
+    labels, shapes = numbering[labels], _shapes(challenge.network().state_dict())
+    dist.barrier()
+    start = time.monotonic()
+    weights = train(pixels, labels, lambda: None)
+    end = time.monotonic()
+    if not isinstance(weights, Mapping):
+        return Seen(weights=None, problem=wrong_type(weights, "train", "`model.state_dict()`").args)
+    weights = {str(name).removeprefix("module."): it for name, it in weights.items()}
+    if _shapes(weights) != shapes:
+        said = f"The weights that you return are not those of network(): {list(weights)[:6]}."
+        return Seen(weights=None, problem=("other-model", said, "The model is fixed. Train that."))
+    weights = {name: it.detach().float() for name, it in weights.items()}
+    return Seen(weights=weights, numbering=numbering, start=start, end=end)
+
+
+def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: isinstance(it, torch.Tensor) and it.shape for name, it in weights.items()}
+
+
+def run(train: Any, seed: int, observer: Observer) -> tuple[list[Seen], float]:
+    options = launcher.Options(
+        2, timeout=TIMEOUT_SECONDS, link=challenge.LINK, audit=True, patient=True
+    )
+    seen, findings = launcher.run(observe, (train, seed), options, observer)
+    for it in seen:
+        if it.weights is None:
+            raise Mistake(*it.problem)
+    for finding in (it for it in findings if it.severity == "error"):
+        rows = [f"  {row}" for row in location_rows(finding.locations)]
+        said = "\n".join([f"The audit objects: {finding.message}", *rows])
+        raise Mistake(finding.code, said, finding.fix)
+    return seen, max(it.end for it in seen) - min(it.start for it in seen)
+
+
+def play(answer: Any, observer: Observer) -> Score:
+    seed = secrets.randbits(31)
+    (first, second), seconds = run(answer, seed, observer)
+    if not all(it.isfinite().all() for it in first.weights.values()):
+        hint = "Training has diverged. Lower the learning rate, or warm it up."
+        raise Mistake("not-finite", "Some weights are infinite or NaN.", hint)
+    if not all(torch.equal(it, second.weights[name]) for name, it in first.weights.items()):
+        hint = "Each rank knows only five classes. Average the gradients, or at least the weights."
+        raise Mistake("ranks-differ", "The two ranks return different weights.", hint)
+    if (reached := challenge.accuracy(first.weights, first.numbering)) < challenge.TARGET:
+        said = f"Your weights score {reached:.2%}, and the target is {challenge.TARGET:.0%}."
+        hint = "Did you cut the steps? Fewer steps need a larger rate, and a warm-up: see lab 06."
+        raise Mistake("below-target", f"{said} They took {seconds:.2f} s.", hint)
+    _, before = run(slow_train, seed, Observer())
+    said = (
+        f"Speed-up: {before / seconds:.1f}. You reach {reached:.2%} in {seconds:.2f} s, and the "
+        f"starting script takes {before:.1f} s (measured, over an emulated link)."
+    )
+    if before / seconds < LEAST_SPEED_UP:
+        hint = f"A pass needs {LEAST_SPEED_UP:g}. Profile your version, and mend its largest part."
+        raise Mistake("too-slow", said, hint)
+    if stand_in.is_used():  # this can't be ranked beside real scores
+        return Score(0.0, f"{said} No score is saved, since this is {stand_in.DESCRIPTION}.")
+    return Score(round(before / seconds, 2), said)
+
+
+EXERCISES = {"train": Contest(play, ranks=(2,))}

@@ -1,0 +1,114 @@
+"""Widgets that step through a collective, with a still picture for readers who have no kernel."""
+
+from collections.abc import Mapping
+
+import ipywidgets as widgets
+from IPython.display import display
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from distlab.course.labs.collectives.steps import (
+    COLLECTIVES,
+    RANKS,
+    Step,
+    collective_steps,
+    ring_steps,
+)
+from distlab.notebook import figures
+from distlab.notebook.frontend import rank_colour
+
+_RIGHT = RANKS + 1.6
+
+
+def collectives() -> None:
+    """Step through each collective on four ranks."""
+    sequences = {name: collective_steps(name) for name in COLLECTIVES}
+    _show(sequences, ("input", "output"), still=sequences["all_reduce"][-1])
+
+
+def ring() -> None:
+    """Step through a ring all-reduce on four ranks."""
+    steps = ring_steps()
+    _show({"ring": steps}, ("before the step", "after the step"), still=steps[0])
+
+
+def _draw(step: Step, headings: tuple[str, str]) -> Figure:
+    drawn = figures.figure(7.6, 2.9)
+    axes = drawn.add_subplot(xlim=(-1, _RIGHT + RANKS + 0.05), ylim=(RANKS, -0.5))
+    axes.set_title(step.caption, loc="left", fontsize=10.5, fontweight="bold")
+    axes.axis("off")
+    for offset, grid, heading in ((0.0, step.left, headings[0]), (_RIGHT, step.right, headings[1])):
+        axes.text(offset + RANKS / 2, -0.15, heading, ha="center", color="#555555")
+        for rank, row in enumerate(grid):
+            for slot, value in enumerate(row):
+                left = offset + slot
+                holders = [it for it in range(RANKS) if value // 10**it % 10]
+                fresh = bool(
+                    offset
+                    and step.arrows
+                    and value != step.left[rank][slot]
+                    and headings[0] != "input"
+                )
+                for index, holder in enumerate(holders):
+                    width = 0.94 / len(holders)
+                    axes.add_patch(
+                        Rectangle(
+                            (left + index * width, rank + 0.1),
+                            width,
+                            0.8,
+                            color=rank_colour(holder),
+                            alpha=0.45,
+                            lw=0,
+                        )
+                    )
+                axes.add_patch(
+                    Rectangle(
+                        (left, rank + 0.1),
+                        0.94,
+                        0.8,
+                        fill=False,
+                        lw=2 if fresh else 0.6,
+                        ec="black" if fresh else "#bbbbbb",
+                    )
+                )
+                axes.text(left + 0.47, rank + 0.52, str(value or ""), ha="center", va="center")
+    for rank in range(RANKS):
+        axes.text(
+            -0.12,
+            rank + 0.52,
+            f"rank {rank}",
+            ha="right",
+            va="center",
+            color=rank_colour(rank),
+            fontweight="bold",
+        )
+    for source, target in step.arrows:
+        arrow = {"arrowstyle": "-|>", "color": rank_colour(source), "lw": 1.6}
+        axes.annotate("", (_RIGHT - 0.05, target + 0.5), (RANKS, source + 0.5), arrowprops=arrow)
+    return drawn
+
+
+def _show(sequences: Mapping[str, list[Step]], headings: tuple[str, str], still: Step) -> None:
+    choice = widgets.Dropdown(options=list(sequences), layout={"width": "150px"})
+    back, forward = (
+        widgets.Button(description=text, layout={"width": "80px"}) for text in ("Back", "Next")
+    )
+    drawn = _draw(still, headings)
+    place, picture = widgets.Label(), widgets.Image(format="png", width=figures.shown_width(drawn))
+    position = 0
+
+    def go(to: int) -> None:
+        nonlocal position
+        steps, position = sequences[choice.value], to
+        back.disabled, forward.disabled = to == 0, to == len(steps) - 1
+        picture.value = figures.png(_draw(steps[to], headings))
+        place.value = f"{to + 1} of {len(steps)}"
+
+    choice.observe(lambda _: go(0), "value")
+    back.on_click(lambda _: go(max(position - 1, 0)))
+    forward.on_click(lambda _: go(min(position + 1, len(sequences[choice.value]) - 1)))
+    go(0)
+    controls = [choice] * (len(sequences) > 1) + [back, forward, place]
+    box = widgets.VBox([widgets.HBox(controls), picture])
+    data, metadata = figures.bundle(drawn, still.caption)
+    display({**box._repr_mimebundle_(), **data}, metadata=metadata, raw=True)

@@ -1,0 +1,70 @@
+"""The small models and batches that checks hand to an answer."""
+
+import copy
+import logging
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.tensor import DTensor
+
+from distlab.core import private
+from distlab.grading.exercise import Mistake
+from distlab.workloads.gpt import gpt
+
+FEATURES, CLASSES = 6, 4
+NO_ROOT = Mistake(
+    "no-root",
+    "The layers are sharded, and the model is not.",
+    "End with fully_shard on the model itself.",
+)
+
+
+def small_model() -> nn.Sequential:
+    return nn.Sequential(nn.Linear(FEATURES, 9), nn.Tanh(), nn.Linear(9, CLASSES))
+
+
+def awkward_model() -> nn.Sequential:
+    """A model with a frozen layer, and with one layer's weights used twice."""
+    frozen, tied = nn.Linear(FEATURES, 7).requires_grad_(False), nn.Linear(7, 7)
+    return nn.Sequential(frozen, nn.Tanh(), tied, nn.Tanh(), tied, nn.Linear(7, CLASSES))
+
+
+def batch(size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.randn(size, FEATURES), torch.randint(CLASSES, (size,))
+
+
+def small_gpt() -> nn.Sequential:
+    return gpt(width=10, depth=3, heads=2, context=5, vocabulary=11)
+
+
+def text(rows: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.randint(11, (rows, 5)), torch.randint(11, (rows, 5))
+
+
+def weights(model: nn.Module) -> list[torch.Tensor]:
+    return [parameter.detach().clone() for parameter in model.parameters()]
+
+
+def gradients(model: nn.Module) -> list[Any]:
+    return [None if it.grad is None else it.grad.detach().clone() for it in model.parameters()]
+
+
+def whole_gradients(model: nn.Module) -> list[Any]:
+    """Of a model in which some parameters are DTensors."""
+    logging.getLogger(private.REDISTRIBUTE_LOGGER).disabled = True  # "this is slow"
+    return [it.full_tensor() if isinstance(it, DTensor) else it for it in gradients(model)]
+
+
+def reference_gradients(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> list[Any]:
+    """The gradients of the mean loss, from a copy of the model."""
+    twin = copy.deepcopy(model)
+    twin.zero_grad()
+    nn.functional.cross_entropy(twin(images), labels).backward()
+    return gradients(twin)
+
+
+def own_draw(*shape: int) -> torch.Tensor:
+    """Random numbers that differ between ranks, though their seeds agree."""
+    return torch.randn(dist.get_world_size(), *shape)[dist.get_rank()].clone()

@@ -1,0 +1,278 @@
+"""Checks for the lab on planning."""
+
+import copy
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+from distlab.course.labs import models
+from distlab.grading.exercise import (
+    Exercise,
+    Mistake,
+    Seen,
+    close,
+    named_numbers,
+    scaled,
+    wrong_type,
+)
+from distlab.grading.symptoms import MISMATCH, STUCK, TIMEOUT, raises
+from distlab.workloads.gpt import text_loss
+
+LINKS = ("tensor", "pipeline", "data")
+
+
+def observe_make_groups(answer: Any, tensor: int) -> Seen:
+    got = answer(tensor)
+    kinds = (
+        [isinstance(it, dist.ProcessGroup) for it in got] if isinstance(got, tuple | list) else []
+    )
+    dist.all_reduce(sound := torch.tensor(int(kinds == [True, True])))
+    if kinds != [True, True]:
+        return Seen(got=None if got is None else str(got), tensor=tensor)
+    for group in got if sound == dist.get_world_size() else ():
+        dist.barrier(group)
+    return Seen(got=[dist.get_process_group_ranks(it) for it in got], tensor=tensor)
+
+
+def judge_make_groups(seen: list[Seen]) -> None:
+    grid = torch.arange(len(seen)).view(-1, tensor := seen[0].tensor)
+    for rank, it in enumerate(seen):
+        if it.got is None:
+            raise wrong_type(None, "make_groups", "two process groups")
+        if isinstance(it.got, str):
+            hint = "Return the two groups that this rank is a member of, as new_group gave them."
+            raise Mistake("not-mine", f"Rank {rank} does not return two of its own groups.", hint)
+        right = [grid[rank // tensor].tolist(), grid[:, rank % tensor].tolist()]
+        said = f"With tensor={tensor}, rank {rank}'s groups are {it.got[0]} and {it.got[1]}."
+        if it.got == right[::-1]:
+            raise Mistake(
+                "swapped", said, "The tensor group comes first. Its ranks are neighbours."
+            )
+        if it.got != right:
+            raise Mistake("wrong-ranks", said, f"They should be {right[0]} and {right[1]}.")
+
+
+def _mesh() -> DeviceMesh:
+    return init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+
+
+def observe_grid_gradients(answer: Any, rows: int) -> Seen:
+    mesh, model = _mesh(), models.small_gpt()
+    twin, (tokens, targets), given = copy.deepcopy(model), models.text(rows), []
+    plan = {"mlp.up": ColwiseParallel(), "mlp.down": RowwiseParallel()}
+    parallelize_module(model[1], mesh["tensor"], plan)
+    model.register_forward_pre_hook(lambda _, args: given.extend(args[0].tolist()))
+    answer(model, tokens, targets, mesh["data"].get_group())
+    text_loss(twin(tokens), targets).backward()
+    got, right = models.whole_gradients(model), models.gradients(twin)
+    split = model.get_parameter("1.mlp.up.weight").grad
+    part = split.to_local() if isinstance(split, DTensor) else None
+    return Seen(got=got, right=right, part=part, given=given, rows=rows)
+
+
+def judge_grid_gradients(seen: list[Seen]) -> None:
+    if any(it.got[0] is None for it in seen):
+        raise Mistake("no-backward", "The model has no gradients.", "Call backward on the loss.")
+    if seen[0].given != seen[1].given:
+        said = "Ranks 0 and 1 share one copy of the model, and give it different rows."
+        hint = "Choose the rows by this rank's place in the data group: dist.get_rank(data_group)."
+        raise Mistake("rows-by-global-rank", said, hint)
+    if (used := len(seen[0].given) + len(seen[2].given)) != seen[0].rows:
+        said = f"The two copies go through {used} rows, of a batch of {seen[0].rows}."
+        raise Mistake("not-shared-out", said, "Share them among as many as the data group has.")
+    if all(close(it.got, it.right) for it in seen):
+        return
+    if close(seen[0].part, seen[1].part):
+        said = "Ranks that hold different weights have mixed their gradients."
+        raise Mistake(
+            "wrong-group", said, "A collective spans all ranks, unless it is given group=."
+        )
+    for factor in (2, 0.5):
+        if close(seen[0].got, scaled(seen[0].right, factor)):
+            said = f"The gradients are {factor} times those of one process."
+            raise Mistake("wrong-factor", said, "Take the mean over the data group's ranks.")
+    said = "The gradients are not those of one process on the whole batch."
+    raise Mistake("wrong-gradients", said, "All-reduce each gradient within the data group.")
+
+
+def observe_parallelize(answer: Any, _: None) -> Seen:
+    mesh, model = _mesh(), models.small_gpt()
+    twin = copy.deepcopy(model)
+    answer(model, mesh)
+    split = {
+        name: dict(zip(it.device_mesh.mesh_dim_names or (), it.placements, strict=False))
+        if isinstance(it, DTensor)
+        else {}
+        for name, it in model.named_parameters()
+    }
+    unsharded = [name for name, it in split.items() if "data" not in it]
+    matrices = [
+        it for it in split if it.endswith(("qkv.weight", "out.weight", "up.weight", "down.weight"))
+    ]
+    whole = [it for it in matrices if "tensor" not in split[it]]
+    if unsharded or whole:
+        return Seen(unsharded=unsharded, whole=whole)
+    held = []
+    model[2].get_submodule("mlp").register_forward_hook(
+        lambda *_: held.append(model[1].get_parameter("norm1.weight"))
+    )
+    (tokens, targets), mine = models.text(4), slice(dist.get_rank() // 2, None, 2)
+    text_loss(model(tokens[mine]), targets[mine]).backward()
+    text_loss(twin(tokens), targets).backward()
+    right = close(models.whole_gradients(model), models.gradients(twin))
+    freed, root = isinstance(held[0], DTensor), isinstance(model, FSDPModule)
+    return Seen(unsharded=[], whole=[], right=right, freed=freed, root=root)
+
+
+def judge_parallelize(seen: list[Seen]) -> None:
+    if names := seen[0].whole:
+        hint = 'Give every block to parallelize_module, with mesh["tensor"] and PLAN.'
+        raise Mistake("not-split", f"{names[0]} is not split along the tensor dimension.", hint)
+    if names := seen[0].unsharded:
+        hint = 'Then shard every layer, with mesh=mesh["data"].'
+        raise Mistake("not-sharded", f"{names[0]} is not sharded along the data dimension.", hint)
+    if not seen[0].root:
+        raise models.NO_ROOT
+    if not seen[0].freed:
+        hint = "As in lab 13, shard each layer before the model."
+        raise Mistake("one-unit", "One block is still gathered while the next one runs.", hint)
+    if not all(it.right for it in seen):
+        said = "The gradients are not those of one process."
+        raise Mistake("wrong-gradients", said, "Leave the weights and the plan as they are.")
+
+
+def _layout(data: int, tensor: int, pipeline: int, zero: int) -> Any:
+    count, gpus = int(torch.randint(3, 9, ())), data * tensor * pipeline
+    return SimpleNamespace(
+        data=data, tensor=tensor, pipeline=pipeline, zero=zero, micro_batches=count, gpus=gpus
+    )
+
+
+def _job() -> Any:
+    width, depth, tokens = (60 * int(it) for it in torch.randint(2, 30, (3,)))
+    return SimpleNamespace(
+        width=width, depth=depth, tokens=tokens, parameters=12 * width**2 * depth
+    )
+
+
+def _compare(
+    got: Any, function: str, right: dict[str, float], layout: Any, hints: dict[str, Mistake]
+) -> None:
+    given = ", ".join(f"{name}={it}" for name, it in vars(layout).items() if name != "gpus")
+    for name, value in named_numbers(got, function, tuple(right)).items():
+        if not close(value, right[name]):
+            how = f"{value / right[name]:.3g} times the right size" if right[name] else "not 0"
+            raise Mistake(hints[name].name, f'With {given}, "{name}" is {how}.', hints[name].hint)
+
+
+def observe_state_bytes(answer: Any, case: tuple[int, ...]) -> Seen:
+    parameters, layout = _job().parameters, _layout(*case)
+    got = {mixed: answer(parameters, layout, mixed) for mixed in (False, True)}
+    return Seen(got=got, parameters=parameters, layout=layout)
+
+
+def judge_state_bytes(seen: list[Seen]) -> None:
+    it = seen[0].layout
+    own, kinds = seen[0].parameters / it.tensor / it.pipeline, ("weights", "gradients", "optimizer")
+    mistake = Mistake("wrong-split", "", "Tensor and pipeline parallelism divide all three.")
+    if it.data > 1:
+        hint = "`data` divides the optimizer from stage 1, gradients from 2, and weights at 3."
+        mistake = Mistake("wrong-stage", "", hint)
+    elif it.gpus == 1:
+        mistake = Mistake("wrong-bytes", "", "In float32: 4, 4 and 8. Mixed: 2, 2 and 12.")
+    for mixed, sizes in ((False, (4, 4, 8)), (True, (2, 2, 12))):
+        right = {
+            kind: own * size / (it.data if it.zero >= first else 1)
+            for kind, size, first in zip(kinds, sizes, (3, 2, 1), strict=True)
+        }
+        _compare(seen[0].got[mixed], "state_bytes", right, it, dict.fromkeys(kinds, mistake))
+
+
+def observe_sent_bytes(answer: Any, case: tuple[int, ...]) -> Seen:
+    job, layout = _job(), _layout(*case)
+    return Seen(got=answer(job, layout), job=job, layout=layout)
+
+
+def judge_sent_bytes(seen: list[Seen]) -> None:
+    job, it = seen[0].job, seen[0].layout
+    hidden, weights = (
+        2 * job.tokens / it.data * job.width,
+        2 * job.parameters / it.tensor / it.pipeline,
+    )
+    passes = (2, 2, it.micro_batches + 1, 3 * it.micro_batches)[it.zero]
+    right = {
+        "tensor": 8 * job.depth / it.pipeline * hidden * (1 - 1 / it.tensor),
+        "pipeline": 2 * hidden * (it.pipeline > 1),
+        "data": passes * weights * (1 - 1 / it.data),
+    }
+    hints = (
+        "Four all-reduces of H for each of this stage's blocks, and each sends 2(t - 1)/t of it.",
+        "H goes forward once and back once, unless there is only one stage.",
+        "Each pass sends (d - 1)/d of W. The number of passes depends on the ZeRO stage.",
+    )
+    mistakes = {
+        name: Mistake(f"{name}-bytes", "", hint) for name, hint in zip(LINKS, hints, strict=True)
+    }
+    _compare(seen[0].got, "sent_bytes", right, it, mistakes)
+
+
+def observe_step_seconds(answer: Any, case: tuple[int, ...]) -> Seen:
+    job, layout = _job(), _layout(*case)
+    cluster = SimpleNamespace(gpus_per_node=8, flops=1e11, inside=9e9, between=7e8)
+    sent = dict(zip(LINKS, (1e9 + 1e9 * torch.rand(3)).tolist(), strict=True))
+    return Seen(got=answer(job, layout, cluster, dict(sent)), given=(job, layout, cluster, sent))
+
+
+def judge_step_seconds(seen: list[Seen]) -> None:
+    job, it, cluster, sent = seen[0].given
+    compute = 6 * job.parameters * job.tokens / it.gpus / cluster.flops
+    right = {"compute": compute, "bubble": compute * (it.pipeline - 1) / it.micro_batches}
+    for name, span in zip(LINKS, (it.tensor, it.tensor * it.pipeline, it.gpus), strict=True):
+        right[name] = sent[name] / (cluster.inside if span <= 8 else cluster.between)
+    hint = "A group is inside a node if its span is at most gpus_per_node: t, t × p or t × p × d."
+    mistakes = dict.fromkeys(LINKS, Mistake("wrong-link", "", hint)) | {
+        "compute": Mistake(
+            "wrong-compute", "", "6 FLOPs a parameter and token, over all the GPUs."
+        ),
+        "bubble": Mistake("wrong-bubble", "", "It adds (p - 1)/m of the computing time."),
+    }
+    _compare(seen[0].got, "step_seconds", right, it, mistakes)
+
+
+_LAYOUTS = ((1, 1, 1, 0), (1, 4, 2, 0), (6, 1, 1, 0), (3, 8, 1, 1), (5, 4, 3, 2), (2, 16, 5, 3))
+_GROUPS = {
+    STUCK | MISMATCH | TIMEOUT: Mistake(
+        "not-everybody",
+        "The ranks wait for each other for ever.",
+        "Every rank must call new_group for every group, in the same order: others' groups too.",
+    )
+}
+_PLAIN = {
+    raises("sharding strategy|DeviceMesh|mixed torch.Tensor and DTensor"): Mistake(
+        "not-local",
+        "A DTensor was given where a plain tensor is needed.",
+        "Reduce local(parameter.grad), which is this rank's own numbers.",
+    )
+}
+_ORDER = {
+    raises("Cannot concatenate|DeviceMesh|device mesh"): Mistake(
+        "wrong-order",
+        "torch can't combine the two kinds in this way.",
+        'Split first, on mesh["tensor"]. Then shard what is left, on mesh["data"].',
+    )
+}
+
+EXERCISES = {
+    "make_groups": Exercise(observe_make_groups, judge_make_groups, (6,), (2, 3), _GROUPS),
+    "grid_gradients": Exercise(observe_grid_gradients, judge_grid_gradients, (4,), (8, 6), _PLAIN),
+    "parallelize": Exercise(observe_parallelize, judge_parallelize, (4,), symptoms=_ORDER),
+    "state_bytes": Exercise(observe_state_bytes, judge_state_bytes, cases=_LAYOUTS),
+    "sent_bytes": Exercise(observe_sent_bytes, judge_sent_bytes, cases=_LAYOUTS),
+    "step_seconds": Exercise(observe_step_seconds, judge_step_seconds, cases=_LAYOUTS),
+}

@@ -1,0 +1,238 @@
+"""Checks for the lab on Slurm. Each script is linted, and then really submitted."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+import torch
+
+from distlab.core.findings import BadInput
+from distlab.course.labs import texts
+from distlab.course.labs.slurm.batch_jobs import BatchJob, submitted
+from distlab.grading.exercise import Exercise, Mistake, Seen, wrong_type
+from distlab.jobs import practice, units
+
+_PASS_IT_ON = 'The command reaches the script as its arguments. Write "$@", with the quotes.'
+_AN_ARGUMENT = "two words"
+
+
+def _require_ssh() -> None:
+    if not shutil.which("ssh"):
+        raise BadInput("This check needs ssh. On Debian: sudo apt install openssh-client")
+
+
+def observe_tunnel(answer: Any, _: None) -> Seen:
+    port = int(torch.randint(8000, 9000, ()))
+    return Seen(port=port, line=answer("ada", "login.invalid", f"gpu{port % 97}.invalid", port))
+
+
+def judge_tunnel(seen: list[Seen]) -> None:
+    line, port = seen[0].line, seen[0].port
+    if not isinstance(line, str):
+        raise wrong_type(line, "tunnel", "one line of text")
+    try:
+        program, *words = shlex.split(line)
+    except ValueError:
+        program, words = "", []
+    # With -G, ssh prints what it would do, and connects to nothing.
+    done = subprocess.run(["ssh", "-G", "-F", "none", *words], text=True, capture_output=True)
+    if program != "ssh" or done.returncode:
+        said = f"ssh can't make sense of {line!r}. {done.stderr.partition('usage:')[0].strip()}"
+        raise Mistake("not-ssh", said, "The form is: ssh OPTIONS USER@HOST.")
+    plan = dict(it.partition(" ")[::2] for it in done.stdout.splitlines())
+    if "localforward" not in plan:
+        hint = "-L PORT:HOST:PORT opens a port on your computer. -R does the opposite."
+        raise Mistake("no-forward", "This forwards no port of your computer.", hint)
+    if plan["hostname"] != f"gpu{port % 97}.invalid":
+        said = f"The tunnel ends on {plan['hostname']}, and Jupyter listens on the node's loopback."
+        hint = (
+            "Only a program on the node can reach that. Use one ssh, whose destination is the node."
+        )
+        raise Mistake("ends-elsewhere", said, hint)
+    older = re.search(r"\S*login\.invalid", plan.get("proxycommand", ""))  # ssh -W, before -J
+    jump = older[0] if older else plan.get("proxyjump", "")
+    if not re.fullmatch(r"(.*@)?login\.invalid(:22)?", jump):
+        said = "This goes straight to the compute node, which can't be reached from outside."
+        raise Mistake("no-jump", said, "Jump through the login node, with -J.")
+    if plan["user"] != "ada" or not jump.startswith("ada@"):
+        said = "With user='ada', one of the two hops logs in as somebody else."
+        raise Mistake("no-user", said, "Write {user}@ before both hosts.")
+    local = r"\[(localhost|127\.0\.0\.1)\]:"
+    if not re.fullmatch(f"({local})?{port} {local}{port}", plan["localforward"]):
+        said = f"With port {port}, it forwards: {plan['localforward']}."
+        hint = "The host in -L is looked up at the far end, where the lab is on localhost."
+        raise Mistake("wrong-forward", said, hint)
+
+
+def _script(seen: list[Seen], function: str) -> str:
+    script = seen[0].text
+    if isinstance(script, str) and not script.lstrip().startswith("#!"):
+        raise Mistake("no-shebang", "sbatch refuses this.", "Make the first line #!/bin/bash.")
+    return texts.linted(script, function, "your script", "practice")
+
+
+def _require_arguments(job: BatchJob, records: list[str]) -> None:
+    if not records:
+        raise Mistake("not-run", f"The command never ran.{job.ending()}", _PASS_IT_ON)
+    if not records[0].endswith(repr([_AN_ARGUMENT])):
+        said = f"The argument {_AN_ARGUMENT!r} did not reach the command whole."
+        raise Mistake("unquoted", said, "Without double quotes, bash splits $@ at every space.")
+
+
+_FAILING_PROBE = """
+import sys
+print(sys.argv[1:], file=open("ran", "a"))
+print("said by the probe")
+sys.exit(3)
+"""
+
+
+def judge_one_node(seen: list[Seen]) -> None:
+    script = _script(seen, "one_node")
+    with submitted(script, _FAILING_PROBE, sys.executable, "probe.py", _AN_ARGUMENT) as job:
+        shown = job.show()
+        per_cpu = units.slurm_mebibytes(shown.get("MinMemoryCPU", "0")) or 0
+        memory = units.slurm_mebibytes(shown.get("MinMemoryNode", "")) or 2 * per_cpu
+        if shown["NumTasks"] != "1" or shown["CPUs/Task"] != "2":
+            said = f"It asks for --ntasks={shown['NumTasks']}, with {shown['CPUs/Task']} CPUs each."
+            hint = "A task is a copy of the program. You want one, with --cpus-per-task."
+            raise Mistake("cpus", said, hint)
+        if memory != 3072:
+            said = f"The job gets {memory:g} MB of memory."
+            raise Mistake("memory", said, "Use --mem. A number with no unit means megabytes.")
+        if shown["TimeLimit"] != "01:30:00":
+            said = f"To Slurm, the time limit is {shown['TimeLimit']}."
+            hint = "Use --time. Two fields are minutes and seconds, and three begin with hours."
+            raise Mistake("time", said, hint)
+        if shown["JobName"] != "fashion":
+            raise Mistake("name", f"The job is called {shown['JobName']}.", "Use --job-name.")
+        job.wait(job.has_ended, "The script should run the command, and then end.")
+        if "said by the probe" not in job.lines(f"logs/{job.id}.out") and job.lines("ran"):
+            said = f"The output of job {job.id} is not in logs/{job.id}.out."
+            raise Mistake("log", said, "Use --output, in which %j stands for the job's id.")
+        if not job.lines("ran") and not job.log() and job.show()["JobState"] == "FAILED":
+            said = "The job failed at once, and left no log."
+            raise Mistake("log-folder", said, "Slurm does not create a folder for --output.")
+        _require_arguments(job, job.lines("ran"))
+        if job.show()["JobState"] != "FAILED":
+            said = "The command failed, and Slurm says that the job COMPLETED."
+            hint = "A job's status is that of the script's last command. Try `set -e`."
+            raise Mistake("hides-failure", said, hint)
+
+
+_RANK_PROBE = """
+import os, sys
+names = ("SLURMD_NODENAME", "RANK", "WORLD_SIZE")
+with open("ran", "a") as file:
+    file.write(f"{' '.join(os.environ.get(it, '?') for it in names)} {sys.argv[1:]}\\n")
+"""
+
+
+def judge_two_nodes(seen: list[Seen]) -> None:
+    script = _script(seen, "two_nodes")
+    with submitted(script, _RANK_PROBE, sys.executable, "probe.py", _AN_ARGUMENT) as job:
+        if job.show()["NumNodes"].partition("-")[0] != "2":
+            raise Mistake("one-node", "The job does not have two nodes.", "Ask for --nodes=2.")
+        meeting = "Both need --rdzv-backend=c10d, and the first node's address, not its name."
+        job.wait(lambda: re.search("Error|error:", job.log()), meeting)
+        records = sorted(job.lines("ran"))
+        if not records and re.search("SyntaxError|can't open file", job.log()):
+            said = "torchrun took the command for the name of a Python script."
+            raise Mistake("no-python", said, "Add --no-python before the command.")
+        if not records and "EADDRINUSE" in job.log() and "is_host" in script:
+            said = "Both nodes tried to host the rendezvous."
+            hint = (
+                "The batch script runs once, on the first node. $SLURM_NODEID differs only in a "
+                "shell that srun starts, so it belongs in single quotes, after bash -c."
+            )
+            raise Mistake("two-hosts", said, hint)
+        if not records and re.search(r"Dist\w+Error|Rendezvous|ValueError|gai error", job.log()):
+            raise Mistake("no-meeting", f"The nodes did not meet.{job.ending()}", meeting)
+        _require_arguments(job, records)
+        nodes, ranks, sizes = zip(*(it.split()[:3] for it in records), strict=True)
+        if nodes != ("n1", "n1", "n2", "n2") or sorted(ranks) != list("0123") or {*sizes} != {"4"}:
+            rows = (f"\n  {it[0]}: rank {it[1]} of {it[2]}" for it in map(str.split, records[:8]))
+            hint = "You want one torchrun on each node, with --nnodes=2 and --nproc-per-node=2."
+            raise Mistake("wrong-world", f"The command ran as:{''.join(rows)}", hint)
+
+
+_SAVING_PROBE = """
+import os, signal, sys, time
+def note(text):
+    print(text, flush=True)
+    print(text, file=open("notes", "a"), flush=True)
+if os.path.exists("saved"):
+    note("second attempt")
+    sys.exit(3)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print(sys.argv[1:], file=open("ran", "a"), flush=True)
+note("first attempt")
+if not signal.sigtimedwait([signal.SIGUSR1], 10):
+    sys.exit(1)
+note("warned")
+time.sleep(1.5)
+open("saved", "w")
+sys.exit(138)
+"""
+
+
+def judge_requeueing(seen: list[Seen]) -> None:
+    script = _script(seen, "requeueing")
+    asked = re.search(
+        r"(?m)^#SBATCH.*\s--signal[= ]\s*(R?B?R?:)?(?:SIG)?(?:USR1|10)\b(@\d+)?", script
+    )
+    if not asked or asked[2] not in (None, "@60"):
+        said = "The script does not ask for SIGUSR1, 60 s before the end."
+        raise Mistake("no-warning", said, "The form is --signal=[B:]SIGNAL@SECONDS.")
+    waiting = "Does the script end once the command has?"
+    with submitted(script, _SAVING_PROBE, sys.executable, "probe.py", _AN_ARGUMENT) as job:
+        job.wait(lambda: job.lines("notes"), waiting)
+        _require_arguments(job, job.lines("ran"))
+        # What Slurm does when the time comes, without the wait.
+        job.slurm("scancel", *["--batch"] * ("B" in (asked[1] or "")), "--signal=USR1", job.id)
+        job.wait(job.has_ended, waiting)
+        if "warned" not in job.lines("notes"):
+            hint = (
+                "With B:, only the script gets it. Trap it and pass it on. bash runs no trap "
+                "while a command is in the foreground, so use & and wait."
+            )
+            raise Mistake("not-passed-on", "The warning never reached the command.", hint)
+        if not (job.folder / "saved").exists():
+            hint = "A signal cuts `wait` short. Wait again before you requeue or end."
+            raise Mistake("cut-short", "The command was killed in the middle of its save.", hint)
+        if job.show()["JobState"] != "PENDING":
+            said = f"The command saved, and the job ended as {job.show()['JobState']}."
+            hint = (
+                "The script must reach `scontrol requeue`. Without B: its trap never runs, and "
+                "`set -e` ends it at the first `wait` that fails."
+            )
+            raise Mistake("not-requeued", said + job.ending(), hint)
+        job.release()
+        job.wait(job.has_ended, waiting)
+        said = "In the second attempt the command failed with code 3, and there was no warning."
+        if job.show()["JobState"] == "PENDING":
+            hint = "It would do so for ever. Requeue only after a warning."
+            raise Mistake("never-done", f"{said} The job was requeued all the same.", hint)
+        if (code := job.show()["ExitCode"].partition(":")[0]) != "3":
+            hint = (
+                "A bare `wait` always succeeds. `wait $!` gives the command's status: end with it."
+            )
+            raise Mistake("hides-failure", f"{said} The job's code is {code}.", hint)
+        if "first attempt" not in job.log():
+            said = "The second attempt wiped the first one's log."
+            raise Mistake("log-wiped", said, "Use --open-mode=append.")
+
+
+def _script_check(judge: Any) -> Exercise:
+    return Exercise(texts.observe, judge, require=practice.require)
+
+
+EXERCISES = {
+    "tunnel": Exercise(observe_tunnel, judge_tunnel, require=_require_ssh),
+    "one_node": _script_check(judge_one_node),
+    "two_nodes": _script_check(judge_two_nodes),
+    "requeueing": _script_check(judge_requeueing),
+}

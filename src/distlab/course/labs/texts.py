@@ -1,0 +1,34 @@
+"""For answers that are the text of a script or a manifest."""
+
+import inspect
+from typing import Any
+
+from distlab.core.findings import BadInput
+from distlab.grading.exercise import Mistake, Seen, wrong_type
+from distlab.jobs.lint import lint_bytes
+
+
+def observe(answer: Any, _: None) -> Seen:
+    return Seen(text=answer())
+
+
+def unindented(text: str) -> str:
+    """Without the indentation that it has in Python source, or a first line break."""
+    return inspect.cleandoc(text if text.startswith(("#!", "\n")) else f"\n{text}") + "\n"
+
+
+def linted(value: Any, function: str, name: str, site: str | None = None) -> str:
+    """The answer's text, if the linter passes it."""
+    if not isinstance(value, str):
+        raise wrong_type(value, function, "the file's text")
+    text = unindented(value)
+    try:
+        findings = lint_bytes(text.encode(), name, site)
+    except BadInput as error:
+        hint = "Compare its first lines, and its indentation, with the example above."
+        raise Mistake("unreadable", str(error), hint) from None
+    for finding in findings:
+        place = finding.locations[0]
+        seen = f"{finding.message}.\n  line {place.line}  {place.source}"
+        raise Mistake(finding.code, seen, finding.fix)
+    return text

@@ -1,0 +1,176 @@
+"""Checks for the lab on workloads."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+
+from distlab.grading.exercise import Exercise, Mistake, Seen, brief, close, number, wrong_type
+from distlab.grading.symptoms import STUCK
+
+
+def observe_fixed_share(answer: Any, ranks: int) -> Seen:
+    share, alone = 0.1 + 0.3 * float(torch.rand(())), 100 + 900 * float(torch.rand(()))
+    together = alone / (share + (1 - share) / ranks)
+    return Seen(got=answer(alone, together, ranks), given=(alone, together, ranks), share=share)
+
+
+def judge_fixed_share(seen: list[Seen]) -> None:
+    got, share, (alone, together, ranks) = (
+        number(seen[0].got, "fixed_share"),
+        seen[0].share,
+        seen[0].given,
+    )
+    said = f"For {alone:.0f} and {together:.0f} samples/s on {ranks} ranks you give {got:.3f}"
+    if close(got, share):
+        return
+    if close(got, 1 - share):
+        raise Mistake("other-share", f"{said}, the share that does shrink.", "What is left?")
+    if close(got, 1 - together / alone / ranks) or close(got, together / alone / ranks):
+        hint = "That is about the efficiency, which changes with the number of ranks. Solve for f."
+        raise Mistake("efficiency", f"{said}.", hint)
+    hint = "A step's time is inverse to the throughput: alone / together = f + (1 - f) / ranks."
+    raise Mistake("wrong-value", f"{said}, and not {share:.3f}.", hint)
+
+
+def observe_token_loss(answer: Any, last_is_empty: bool) -> Seen:
+    rank, size = dist.get_rank(), dist.get_world_size()
+    scores, targets = torch.randn(size, 3, 9, 7), torch.randint(1, 7, (size, 3, 9))
+    lengths = torch.randint(1, 4, (size, 3, 1)) + 2 * torch.arange(size)[:, None, None]
+    targets[torch.arange(9) >= lengths] = 0
+    targets[-1] *= not last_is_empty
+    own = scores[rank].clone().requires_grad_()
+    loss = answer(own, targets[rank].clone())
+    if isinstance(loss, torch.Tensor) and loss.numel() == 1 and loss.requires_grad:
+        loss.backward()
+        loss = loss.detach()
+    return Seen(loss=loss, gradient=own.grad, scores=scores, targets=targets)
+
+
+def judge_token_loss(seen: list[Seen]) -> None:
+    size, targets = len(seen), seen[0].targets
+    for it in seen:
+        number(it.loss, "token_loss")
+        if it.gradient is None:
+            hint = "Return a tensor that comes from `scores`, without .item() or .detach()."
+            raise Mistake("no-gradient", "backward() does not reach the scores.", hint)
+    got = torch.stack([it.gradient for it in seen]) / size  # as DDP would
+
+    def gradient(weights: torch.Tensor) -> torch.Tensor:
+        scores = seen[0].scores.clone().requires_grad_()
+        losses = F.cross_entropy(scores.flatten(0, 2), targets.flatten(), reduction="none")
+        return torch.autograd.grad((losses * weights.flatten()).sum(), scores)[0]
+
+    real = (targets != 0).float()
+    right = gradient(real / real.sum())
+    if not all(torch.as_tensor(it.loss).isfinite() for it in seen):
+        hint = "A mean over no tokens is 0 / 0. Take a sum, and divide by the count of all ranks."
+        raise Mistake("not-finite", "A rank that has only padding returns NaN.", hint)
+    if close(got, right):
+        return
+    if got[targets == 0].any():
+        hint = "cross_entropy can skip a target, with ignore_index."
+        raise Mistake("trains-on-padding", "The padding gets gradients.", hint)
+    if close(got, gradient(real / real.sum((1, 2), True).clamp(1) / size)):
+        said = "Each rank counts the same, however many tokens it has."
+        raise Mistake("mean-of-means", said, "All-reduce the number of tokens, and divide by that.")
+    if close(got * size, right):
+        said = f"After DDP's mean, the gradients would be {size} times too small."
+        raise Mistake("too-small", said, "DDP divides by the world size. Undo that.")
+    if close(got, gradient(real / real.numel())):
+        hint = "Count the targets that are not padding."
+        raise Mistake("counts-padding", "The loss is divided by a count with padding in it.", hint)
+    hint = "The sum of this rank's losses, times the world size, over the tokens of all ranks."
+    raise Mistake(
+        "wrong-value", f"The gradients are {got.norm() / right.norm():.3g} times as large.", hint
+    )
+
+
+def observe_length_batches(answer: Any, size: int) -> Seen:
+    lengths = (torch.randn(203).mul(0.8).exp() * 100 + 10).int().tolist()
+    tries = []
+    for seed in (1, 1, 2):
+        got = answer(list(lengths), size, seed)
+        listed = isinstance(got, list | tuple) and all(hasattr(it, "__len__") for it in got)
+        tries.append([torch.as_tensor(it).tolist() for it in got] if listed else got)
+    return Seen(lengths=lengths, size=size, tries=tries)
+
+
+def judge_length_batches(seen: list[Seen]) -> None:
+    lengths, size, (batches, again, other) = seen[0].lengths, seen[0].size, seen[0].tries
+    if not isinstance(batches, list) or not all(isinstance(it, list) for it in batches):
+        raise wrong_type(batches, "length_batches", "a list of lists of indices")
+    if (used := sorted(it for batch in batches for it in batch)) != list(range(len(lengths))):
+        there = len(set(used) & set(range(len(lengths))))
+        said = f"Of {len(lengths)} indices, {there} appear, in {len(used)} places."
+        raise Mistake(
+            "not-once", said, "Return indices, not lengths, and keep the short last batch."
+        )
+    if sum(len(it) != size for it in batches) > 1 or max(map(len, batches)) > size:
+        said = f"The batches' sizes are {sorted(set(map(len, batches)))}."
+        raise Mistake("sizes", said, f"All but one should have {size}.")
+
+    def padded(groups: list[list[int]]) -> int:
+        return sum(len(it) * max(lengths[n] for n in it) for it in groups if it)
+
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    if padded(batches) > 1.3 * padded([order[it : it + size] for it in range(0, len(order), size)]):
+        said = f"{1 - sum(lengths) / padded(batches):.0%} of the padded batches is padding."
+        raise Mistake("mixed", said, "Sort the indices by length before you cut them up.")
+    longest = [max(lengths[n] for n in it) for it in batches if it]
+    if len({a < b for a, b in pairwise(longest) if a != b}) == 1:
+        hint = "Each epoch would end on long clips alone. Shuffle the list of batches."
+        raise Mistake("in-order", "The batches come in order of length.", hint)
+    if batches != again:
+        hint = "Ranks must agree. Use a generator of your own, made from `seed`."
+        raise Mistake("unseeded", "Two calls with one seed differ.", hint)
+    if batches == other:
+        raise Mistake("seed-ignored", "Two seeds give one order.", "Each epoch needs a new order.")
+
+
+def observe_split_by_time(answer: Any, _: None) -> Seen:
+    context, horizon, boundary = (int(torch.randint(*it, ())) for it in ((6, 9), (2, 5), (20, 30)))
+    got = answer(40, context, horizon, boundary)
+    pair = isinstance(got, list | tuple) and len(got) == 2
+    got = [sorted(map(int, it)) for it in got] if pair else got
+    return Seen(got=got, pair=pair, given=(40, context, horizon, boundary))
+
+
+def judge_split_by_time(seen: list[Seen]) -> None:
+    if not seen[0].pair:
+        raise wrong_type(seen[0].got, "split_by_time", "two ranges or lists")
+    (train, test), (count, context, horizon, boundary) = seen[0].got, seen[0].given
+    given = f"With count={count}, context={context}, horizon={horizon} and boundary={boundary}"
+    for it in (it for it in train + test if not context <= it <= count - horizon):
+        hint = "A window needs `context` values before t, and `horizon` from t on."
+        raise Mistake("off-the-end", f"{given}, the window at {it} leaves the series.", hint)
+    for it in (it for it in train if it + horizon > boundary):
+        said = f"{given}, the training window at {it} has the target {it + horizon - 1}."
+        raise Mistake("leak", said, "All of a training window's targets lie before the boundary.")
+    for it in (it for it in test if it < boundary):
+        said = f"{given}, the held-out window at {it} has a target that was trained on."
+        raise Mistake("early-test", said, "Held-out windows begin at the boundary.")
+    right = range(context, boundary - horizon + 1), range(boundary, count - horizon + 1)
+    if [train, test] != list(map(list, right)):
+        left = sorted({*right[0], *right[1]} - {*train, *test})
+        hint = "Use every window that fits, once. A held-out one may look back over the boundary."
+        raise Mistake("wasteful", f"{given}, these are left out: {brief(left)}.", hint)
+
+
+_ALONE = Mistake("skips-collective", "Some ranks wait for ever.", "Every rank must all-reduce.")
+
+EXERCISES = {
+    "fixed_share": Exercise(observe_fixed_share, judge_fixed_share, cases=(8, 2)),
+    "token_loss": Exercise(
+        observe_token_loss,
+        judge_token_loss,
+        (3,),
+        (False, True),
+        symptoms={STUCK: _ALONE},
+        on_nccl=True,
+    ),
+    "length_batches": Exercise(observe_length_batches, judge_length_batches, cases=(8, 5)),
+    "split_by_time": Exercise(observe_split_by_time, judge_split_by_time, cases=(None, None)),
+}

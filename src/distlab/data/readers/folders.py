@@ -1,0 +1,58 @@
+"""A folder for each class, and the pictures in it."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy
+from PIL import Image, ImageOps
+
+from distlab.core.findings import BadInput
+from distlab.core.reading import read_bytes
+
+_STRAY = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE)
+
+
+def _visible(folder: Path) -> list[Path]:
+    try:
+        return sorted(it for it in folder.iterdir() if not _STRAY.fullmatch(it.name))
+    except OSError as error:
+        raise BadInput(f"{folder} can't be read as a folder: {error.strerror}.") from None
+
+
+def _files(folder: Path) -> list[Path]:
+    return [file for it in _visible(folder) for file in (_files(it) if it.is_dir() else [it])]
+
+
+def by_class(folder: Path) -> tuple[list[Path], list[int]]:
+    """Every file, and the number of its class."""
+    classes = [it for it in _visible(folder) if it.is_dir()]
+    paths, labels = list[Path](), list[int]()
+    for loose in (it for it in _visible(folder) if not it.is_dir()):
+        if not re.match("(?i)readme|licen[cs]e", loose.name):
+            raise BadInput(f"{loose} is in no class. Give a folder with a folder for each class.")
+    if len(classes) < 2:
+        raise BadInput(f"{folder} must hold a folder for each class, and has {len(classes)}.")
+    if {"train", "test"} <= (names := {it.name.lower() for it in classes}) or {
+        "train",
+        "val",
+    } <= names:
+        raise BadInput(f"{folder} holds splits, not classes. Give the folder that is in it: train.")
+    for label, each in enumerate(classes):
+        if not (found := _files(each)):
+            raise BadInput(f"{each} is empty.")
+        paths, labels = paths + found, labels + [label] * len(found)
+    return paths, labels
+
+
+def read_picture(path: Path, upright: bool = True) -> Image.Image:
+    """In RGB, on white where it is transparent."""
+    try:
+        picture: Image.Image = Image.open(io.BytesIO(read_bytes(path)))
+        picture = ImageOps.exif_transpose(picture) if upright else picture
+        if picture.mode.startswith("I"):  # 16 bits, which convert() would clip to white
+            picture = Image.fromarray((numpy.asarray(picture) // 257).astype(numpy.uint8))
+        white = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        raise BadInput(f"{path} is not a picture, or is damaged. Mend it or move it out.") from None

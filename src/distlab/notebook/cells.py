@@ -1,0 +1,157 @@
+"""Turn a notebook cell into a function that the launcher can send, with the names that it uses."""
+
+import ast
+import dis
+import linecache
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from distlab.core import private
+from distlab.machine import this_rank
+from distlab.ranks.shipping import can_send
+
+PROVIDED = frozenset({"rank", "world_size", "device"})
+_ALWAYS_BINDS = (
+    ast.Assign,
+    ast.AnnAssign,
+    ast.Import,
+    ast.ImportFrom,
+    ast.FunctionDef,
+    ast.ClassDef,
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`name` is such as "cell 7"."""
+
+    name: str
+    source: str
+
+    def needs(self, namespace: Mapping[str, Any]) -> set[str]:
+        """Return the notebook's names that it reads, itself or through the notebook's functions."""
+        found = names_used(ast.parse(self.source), self.name)[0] & namespace.keys()
+        waiting = list(found)
+        for name in waiting:
+            value = namespace[name]
+            if isinstance(value, types.FunctionType) and value.__globals__ is namespace:
+                further = set(_loaded_inside(value.__code__)) & namespace.keys()
+                further -= found | PROVIDED | set(self._bound())
+                found |= further
+                waiting += further
+        return found
+
+    def bindings(self, name: str) -> set[str]:
+        """Return the statements that assign to a name."""
+        return self._bound().get(name, set())
+
+    def _bound(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for statement in ast.parse(self.source).body:
+            code = compile(ast.Module([statement], []), self.name, "exec")
+            for instruction in dis.get_instructions(code):
+                if instruction.opname == "STORE_NAME":
+                    found.setdefault(instruction.argval, set()).add(ast.dump(statement))
+        return found
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A cell's last expression on one rank, and the variables that it replaced or trained."""
+
+    value: Any
+    changed: set[str]
+
+
+def state_of(value: Any) -> tuple[int, int]:
+    """Return what differs once a name has a new value, or a tensor or a model is written to."""
+    writes = 0
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.nn.Module | torch.Tensor):
+        tensors = value.parameters() if isinstance(value, torch.nn.Module) else [value]
+        if private.WRITE_COUNT.works():
+            with suppress(RuntimeError):  # tensors from inference mode don't count their writes
+                writes = sum(map(private.write_count.value.__get__, tensors))
+    return id(value), writes
+
+
+def as_function(
+    source: str, filename: str, namespace: Mapping[str, Any], keep_result: bool
+) -> Callable[[], Outcome]:
+    """A function that runs `source` in a rank. It keeps the last expression, or prints it."""
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    tree = ast.parse(source, filename)
+    needed, perhaps = names_used(tree, filename)
+    values = {name: namespace[name] for name in needed & namespace.keys()}
+    values |= {
+        name: namespace[name] for name in perhaps & namespace.keys() if can_send(namespace[name])
+    }
+    last: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
+    silenced = source.rstrip().endswith(";") and not keep_result
+    if tree.body and isinstance(tree.body[-1], ast.Expr) and not silenced:
+        last = tree.body[-1].value
+        tree.body.pop()
+    body, result = compile(tree, filename, "exec"), compile(ast.Expression(last), filename, "eval")
+    return partial(_run, body, result, keep_result, **values)
+
+
+def _run(
+    body: types.CodeType, result: types.CodeType, keep_result: bool, /, **values: Any
+) -> Outcome:
+    namespace = vars(sys.modules["__main__"])
+    namespace.update(
+        values, rank=this_rank.rank(), world_size=this_rank.world_size(), device=this_rank.device()
+    )
+    before = {name: state_of(value) for name, value in namespace.items()}
+    exec(body, namespace)
+    value = eval(result, namespace)
+    if value is not None and not keep_result:
+        print(repr(value))
+    changed = {name for name, now in namespace.items() if before.get(name) != state_of(now)}
+    definitions = types.ModuleType | types.FunctionType | type
+    changed -= {
+        name for name in changed if name not in before and isinstance(namespace[name], definitions)
+    }
+    return Outcome(value if keep_result else None, changed)
+
+
+def names_used(tree: ast.Module, filename: str) -> tuple[set[str], set[str]]:
+    """The outside names that a cell needs, and those that it may need, depending on the path taken.
+
+    `model = DDP(model)` needs the notebook's `model`. `model = Net()` does not, however large the
+    notebook's is. After `if rank == 0: model = Net()` we can't tell.
+    """
+    bound = set(PROVIDED)
+    assigned: set[str] = set()
+    needed: set[str] = set()
+    perhaps: set[str] = set()
+    in_functions: set[str] = set()
+    for statement in tree.body:
+        code = compile(ast.Module([statement], []), filename, "exec")
+        for instruction in dis.get_instructions(code):
+            name = instruction.argval
+            if instruction.opname in ("STORE_NAME", "STORE_GLOBAL"):
+                assigned.add(name)
+                if isinstance(statement, _ALWAYS_BINDS):
+                    bound.add(name)
+            elif (
+                instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL", "DELETE_NAME")
+                and name not in bound
+            ):
+                (perhaps if name in assigned else needed).add(name)
+            elif isinstance(name, types.CodeType):
+                in_functions |= set(_loaded_inside(name)) - bound
+    needed |= in_functions - assigned
+    return needed, (perhaps | in_functions) - needed
+
+
+def _loaded_inside(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, types.CodeType):
+            yield from _loaded_inside(instruction.argval)

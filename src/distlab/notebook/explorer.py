@@ -1,0 +1,79 @@
+"""Controls for a function that draws, with a still picture for readers who have no kernel."""
+
+import inspect
+import io
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import ipywidgets as widgets
+from IPython.display import display
+from matplotlib.figure import Figure
+from PIL import Image
+
+from distlab.notebook import figures
+
+
+def explore(draw: Callable[..., object], **choices: Sequence[Any]) -> None:
+    """Call `draw` again whenever a control moves, and show what it plots and prints.
+
+    Each keyword lists the values of one of its arguments. That argument's default comes first.
+    """
+    controls = {}
+    for name, values in choices.items():
+        start = inspect.signature(draw).parameters[name].default
+        kind = widgets.Dropdown if isinstance(values[0], str | bool) else widgets.SelectionSlider
+        controls[name] = kind(
+            options=[(str(it), it) for it in values],
+            value=start if start in values else values[0],
+            description=name.replace("_", " "),
+            style={"description_width": "110px"},
+            layout={"width": "320px"},
+        )
+        if kind is widgets.SelectionSlider:
+            controls[name].continuous_update = False  # a picture takes longer than a mouse's move
+
+    def chosen() -> dict[str, Any]:
+        return {name: it.value for name, it in controls.items()}
+
+    def redraw(_: object) -> None:
+        try:
+            picture.value = _picture(draw, chosen())[0]
+        except Exception as error:  # Jupyter would hide it in its log
+            picture.value = _stacked([_caption(f"{type(error).__name__}: {error}")])[0]
+
+    still, width, description = _picture(draw, chosen())
+    picture = widgets.Image(value=still, format="png", width=width)
+    for control in controls.values():
+        control.observe(redraw, "value")
+    row = widgets.Box(list(controls.values()), layout={"flex_flow": "row wrap", "width": "680px"})
+    box = widgets.VBox([row, picture])
+    data = {**box._repr_mimebundle_(), "image/png": still, "text/plain": description}
+    display(data, metadata={"image/png": {"width": width, "alt": description}}, raw=True)
+
+
+def _picture(draw: Callable[..., object], values: Mapping[str, Any]) -> tuple[bytes, int, str]:
+    with figures.collected() as shown, redirect_stdout(io.StringIO()) as printed:
+        draw(**values)
+    text = printed.getvalue().strip()
+    drawn = [it for it, _ in shown] + ([_caption(text)] if text or not shown else [])
+    return *_stacked(drawn), "\n".join([*(title for _, title in shown), text]).strip()
+
+
+def _caption(text: str) -> Figure:
+    lines = [it for line in text.splitlines() for it in textwrap.wrap(line, 92)]
+    drawn = figures.figure(height=0.15 + 0.19 * len(lines))
+    drawn.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=10, parse_math=False)
+    return drawn
+
+
+def _stacked(drawn: Sequence[Figure]) -> tuple[bytes, int]:
+    parts = [Image.open(io.BytesIO(figures.png(it))) for it in drawn]
+    size = max(it.width for it in parts), sum(it.height for it in parts)
+    whole, top = Image.new("RGB", size, "white"), 0
+    for part in parts:
+        whole.paste(part, (0, top))
+        top += part.height
+    whole.save(buffer := io.BytesIO(), "png")
+    return buffer.getvalue(), max(map(figures.shown_width, drawn))

@@ -1,0 +1,75 @@
+"""Launch ranks and show the run: in a live panel in a notebook, and as text elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from distlab.core.findings import Finding, RunFailed
+from distlab.core.ipython import after_this_cell, kernel_shell
+from distlab.core.runs import Scalars, Traced
+from distlab.grading.verdict import is_blank
+from distlab.notebook.notices import show_audit
+from distlab.profiling import destination
+from distlab.ranks import launcher
+from distlab.ranks.observers import Reporter
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished launch: each rank's result, in rank order; what an audit found; and the folder of
+    each `distlab.profile`, by its name."""
+
+    results: list[Any]
+    findings: list[Finding] = field(default_factory=list)
+    profiles: dict[str, Path] = field(default_factory=dict)
+
+
+def launch_as(
+    name: str, fn: Callable[..., Any], args: tuple[Any, ...], options: launcher.Options
+) -> Run:
+    """Launch, with `name` as the run's name in the viewer."""
+    reporter = _reporter(name, int(options.ranks))
+    status, blamed = "failed", None
+    try:
+        results, findings = launcher.run(fn, args, options, reporter)
+        status = "finished"
+    except RunFailed as failure:
+        status, blamed = ("skipped", None) if is_blank(failure) else ("failed", failure)
+        raise
+    except KeyboardInterrupt as interrupt:
+        status = "interrupted"
+        vars(interrupt)["_render_traceback_"] = lambda: ["Interrupted. All ranks have stopped."]
+        raise
+    finally:
+        reporter.close(status, blamed)
+    if options.audit:
+        show_audit(findings)
+    return Run(results, findings, dict(reporter.recorder.profiles))
+
+
+def open_run_for_cell(device: str) -> destination.Sink:
+    """Show and record what the kernel itself logs or profiles, until this cell ends."""
+    reporter = _reporter("notebook", 1)
+    reporter.recorder.record.device = device
+
+    def add(message: Scalars | Traced) -> None:
+        reporter.recorded(message)
+        reporter.tick()
+
+    def end(succeeded: bool) -> None:
+        destination.forget_run()
+        if succeeded:
+            reporter.finished(0)
+        reporter.close("finished" if succeeded else "failed")
+
+    after_this_cell(end)
+    return add
+
+
+def _reporter(name: str, ranks: int) -> Reporter:
+    if not kernel_shell():
+        return Reporter(name, ranks)
+    from distlab.notebook.panel import Panel
+
+    return Panel(name, ranks)

@@ -1,0 +1,165 @@
+"""The caller's side of diagnosis: read the ranks' journals, and ask `diagnosis` what they mean."""
+
+import ctypes
+import os
+import pickle
+import time
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
+
+from distlab.core.findings import Finding, Location
+from distlab.diagnosis import disagreements, stalls
+from distlab.diagnosis.audit import Audit
+from distlab.diagnosis.evidence import Frame
+from distlab.diagnosis.ledger import Ledger
+from distlab.diagnosis.records import Awaiting, Dropped, Issued, Record, Site, StackSample, Waited
+from distlab.probes.journal import LENGTH
+from distlab.ranks import stacks
+
+SLOW_SECONDS = 5.0
+_PUNCH_HOLE_KEEP_SIZE = 3
+_libc = ctypes.CDLL(None)
+
+
+class _Journal:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._offset, self._freed = descriptor, 0, 0
+
+    def read(self) -> Iterator[Record]:
+        size = os.fstat(self._descriptor).st_size - self._offset
+        data, start = memoryview(os.pread(self._descriptor, size, self._offset)), 0
+        while len(data) >= (body := start + LENGTH.size):
+            if (end := body + LENGTH.unpack_from(data, start)[0]) > len(data):
+                break
+            self._offset, start = self._offset + end - start, end
+            yield pickle.loads(data[body:end])
+        if self._offset - self._freed > 1 << 20:  # or a long run would fill the memory
+            self._freed = self._offset
+            span = ctypes.c_int64(0), ctypes.c_int64(self._freed)
+            _libc.fallocate(self._descriptor, _PUNCH_HOLE_KEEP_SIZE, *span)
+
+
+def locate(rank: int, site: Site) -> list[Location]:
+    frames = stacks.annotate(Frame(file, line, "") for file, line in dict.fromkeys(site))
+    return [Location(rank, it.file, it.line, it.source) for it in frames]
+
+
+class Monitor:
+    def __init__(self, journals: Sequence[int]) -> None:
+        self._journals = [_Journal(descriptor) for descriptor in journals]
+        self._size = len(journals)
+        self._ledger, self._audit = Ledger(), Audit()
+        self._samples: dict[int, StackSample] = {}
+        self._awaiting: dict[int, Awaiting] = {}
+        self._finished_at: dict[int, float] = {}
+        self._noted: set[object] = set()
+
+    def catch_up(self) -> None:
+        for rank, journal in enumerate(self._journals):
+            for record in journal.read():
+                if isinstance(record, Issued):
+                    if error := record.handling:
+                        error = replace(error, frames=stacks.annotate(error.frames))
+                        record = record._replace(handling=error)
+                    self._ledger.add(rank, record)
+                elif isinstance(record, Waited):
+                    self._ledger.waited(rank, record)
+                elif isinstance(record, Dropped):
+                    self._ledger.dropped.append(record.time)
+                elif isinstance(record, StackSample):
+                    self._samples[rank] = record
+                elif isinstance(record, Awaiting):
+                    self._awaiting[rank] = record
+                else:
+                    self._audit.add(rank, record)
+
+    def mismatch(self) -> list[Finding]:
+        if not (row := self._ledger.mismatch):
+            return []
+        return self._devices(row.items()) or disagreements.explain_mismatch(row, self._size, locate)
+
+    def stuck(self, finished: Set[int], exited: Set[int]) -> list[Finding]:
+        """`exited` are those of the finished ranks whose processes are gone."""
+        now = time.monotonic()
+        for rank in finished:
+            self._finished_at.setdefault(rank, now)
+        helped = {rank for rank, it in self._samples.items() if it.helpers} - exited
+        # Only a sample from after its end shows that a rank has left no thread at work.
+        gone = exited | {
+            rank
+            for rank, moment in self._finished_at.items()
+            if rank in self._samples and self._samples[rank].time > moment
+        }
+        waiting = stalls.waits(self._ledger, self._samples, self._awaiting, now)
+        stuck = stalls.stuck(waiting, gone, helped)
+        stuck = stuck or stalls.abandoned_on_gpu(self._ledger, gone - helped, now)
+        return self._explain(stuck, gone)
+
+    def left_on_gpu(self) -> list[Finding]:
+        """Every rank has finished. Has one of them left an NCCL call that can never run?"""
+        return self._explain(stalls.left_on_gpu(self._ledger, {}), set(range(self._size)))
+
+    def crossed(self) -> Finding | None:
+        """A note on a finished run whose NCCL calls can have ended only through a buffer."""
+        left = stalls.left_on_gpu(self._ledger, None)
+        return disagreements.note_crossed(left, self._size, locate) if left else None
+
+    def deserted(self, cut_off: Set[int]) -> list[Finding]:
+        """These ranks lost a connection. Did a healthy rank leave while they waited for it?"""
+        stuck = {}
+        for rank in cut_off:
+            calls = [it for it in self._ledger.pending(rank) if it.absent - cut_off]
+            if calls:
+                stuck[rank] = stalls.Wait(calls[-1].call.site, (calls[-1],), 0.0)
+        return self._explain(stuck, set(range(self._size)) - cut_off)
+
+    def slow(self, finished: Set[int]) -> Finding | None:
+        """Who has long been waiting for whom. Each such scene is told once."""
+        now = time.monotonic()
+        waiting = stalls.waits(self._ledger, self._samples, self._awaiting, now)
+        waiting = {rank: it for rank, it in waiting.items() if rank not in finished}
+        scene = frozenset(it.site for it in waiting.values())
+        if scene in self._noted or all(now - it.since < SLOW_SECONDS for it in waiting.values()):
+            return None
+        self._noted.add(scene)
+        awaited = sorted({rank for it in waiting.values() for rank in it.absent} - waiting.keys())
+        busy = {rank: self._samples[rank].site if rank in self._samples else () for rank in awaited}
+        note = disagreements.note_slow(waiting, busy, now, self._size, locate)
+        if not busy and not note.fix and any(it.helpers for it in self._samples.values()):
+            fix = "This is a deadlock, unless one of your other threads makes the missing call."
+            return replace(note, fix=fix)
+        return note
+
+    def activity(self, rank: int) -> str:
+        """The call of this rank's that others have yet to join, if there is one."""
+        pending = self._ledger.pending(rank)
+        return disagreements.describe(pending[-1].call, self._size) if pending else ""
+
+    def last_seen(self, rank: int) -> list[Location]:
+        sample, call = self._samples.get(rank), self._ledger.last.get(rank)
+        latest = (
+            sample if sample and sample.site and (not call or sample.time > call.time) else call
+        )
+        return [
+            replace(it, activity="last seen at")
+            for it in locate(rank, latest.site[:1] if latest else ())
+        ]
+
+    def audited(self) -> list[Finding]:
+        row = None if self._ledger.mismatch else self._ledger.reshaped
+        shapes = disagreements.explain_mismatch(row, self._size, locate) if row else []
+        return [*shapes, *self._audit.findings(locate)]
+
+    def _explain(self, stuck: dict[int, stalls.Wait], gone: Set[int]) -> list[Finding]:
+        if not stuck:
+            return []
+        last = {rank: self._ledger.last.get(rank) for rank in gone}
+        calls = [(rank, it.call) for rank, wait in stuck.items() for it in wait.calls]
+        return self._devices(calls) or disagreements.explain_stuck(stuck, last, self._size, locate)
+
+    def _devices(self, calls: Iterable[tuple[int, Issued]]) -> list[Finding]:
+        """Is one of these calls out of step only because its partner went to the other backend?"""
+        for rank, call in calls if self._ledger.gpu_queues else ():
+            if row := self._ledger.across_backends(rank, call):
+                return disagreements.explain_devices(row, self._size, locate)
+        return []

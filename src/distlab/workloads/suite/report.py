@@ -1,0 +1,114 @@
+"""What came of the suite's runs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from distlab.core import stand_in
+from distlab.core.text import table
+from distlab.workloads.settings import Metric, Result
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    ranks: int
+    status: Literal["passed", "failed", "skipped"]
+    why: str = ""
+    result: Result | None = None
+
+    @property
+    def on_stand_in(self) -> bool:
+        return bool(self.result and self.result.data == stand_in.DESCRIPTION)
+
+
+def judge(name: str, ranks: int, result: Result, quick: bool) -> Run:
+    """A quick run shows only that the workload trains. A full one must beat its baseline."""
+    faults = (
+        (not result.steps_this_run, "it made no step"),
+        (result.failure, result.failure or ""),
+        (result.stopped_by, f"it was stopped by {result.stopped_by}"),
+        (result.ranks != ranks, f"it ran on {result.ranks} ranks"),
+        (not result.metric.is_measured, "its metric is not a number"),
+        (not quick and not result.metric.beats_baseline, "it did not beat its baseline"),
+    )
+    why = next((said for fault, said in faults if fault), "")
+    return Run(name, ranks, "failed" if why else "passed", why, result)
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: Sequence[Run]
+    quick: bool
+    #: Where it ran, in words.
+    machine: str
+    folder: str
+
+    @property
+    def ok(self) -> bool:
+        return {it.status for it in self.runs} - {"skipped"} == {"passed"}
+
+    def efficiency(self, run: Run) -> float | None:
+        """Throughput a rank, over that of the workload's run on the fewest ranks.
+
+        Only runs on the same hardware are compared.
+        """
+        if not run.result:
+            return None
+        speeds = {
+            it.ranks: it.result.samples_per_second / it.ranks
+            for it in self.runs
+            if it.name == run.name and it.result and it.result.samples_per_second
+            if it.result.hardware == run.result.hardware
+        }
+        comparable = run.ranks in speeds and len(speeds) > 1
+        return speeds[run.ranks] / speeds[min(speeds)] if comparable else None
+
+    def as_json(self) -> dict[str, Any]:
+        runs = [
+            (it.result.as_json() if it.result else {})
+            | {"name": it.name, "ranks": it.ranks, "status": it.status, "why": it.why}
+            | {"scaling_efficiency": self.efficiency(it)}
+            for it in self.runs
+        ]
+        return {"version": VERSION, "ok": self.ok, **asdict(self), "runs": runs}
+
+    def _row(self, run: Run) -> list[str]:
+        if not (it := run.result):
+            return [run.name, str(run.ranks), *[""] * 7, run.status]
+        return [
+            f"{run.name} ({stand_in.NAME})" if run.on_stand_in else run.name,
+            str(run.ranks),
+            it.hardware,
+            _shown(it.samples_per_second, "{:,.0f}"),
+            _shown(self.efficiency(run), "{:.0%}"),
+            _shown(it.peak_memory_mb, "{:,.0f}"),
+            _shown(it.metric.value, it.metric.name + " {:.3g}"),
+            _shown(it.metric.baseline, "{:.3g}"),
+            _shown(it.seconds_to_target, "{:.1f} s"),
+            run.status,
+        ]
+
+    def __str__(self) -> str:
+        head = "workload|ranks|device|samples/s|scaling|peak MB|metric|baseline|to target|status"
+        rows = [head.split("|"), *map(self._row, self.runs)]
+        lines = table(rows, right=(1, 3, 4, 5, 6, 7, 8))
+        reasons = dict.fromkeys(f"{it.name} {it.status}: {it.why}" for it in self.runs if it.why)
+        reasons |= dict.fromkeys(
+            f"{it.name} ran on {it.result.data}."
+            for it in self.runs
+            if it.on_stand_in and it.result
+        )
+        note = " Quick runs need not beat their baselines." * self.quick
+        end = f"Measured on {self.machine}.{note}\nThe JSON, the plot and the logs: {self.folder}"
+        return "\n".join([*lines, "", *reasons, end])
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "-" if value is None else form.format(value)
+
+
+def read_result(stored: dict[str, Any]) -> Result:
+    return Result(**{**stored, "metric": Metric(**stored["metric"])})

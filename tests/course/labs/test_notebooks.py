@@ -1,0 +1,110 @@
+"""The notebooks as texts, and every blank lab run to its end. nbval runs the solutions."""
+
+import json
+import re
+import subprocess
+import sys
+import sysconfig
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from distlab.course import folder, progress
+from distlab.course.syllabus import LABS
+from distlab.grading.verdict import BLANK
+from support import ROOT, need_horovod, need_private_network, need_slurm
+
+each_lab = pytest.mark.parametrize("lab", LABS, ids=lambda lab: lab.topic)
+
+
+def sources(path, kind):
+    return [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == kind]
+
+
+# These spend minutes in cells that need no exercise, and that their solutions have just run.
+# `make test-systems` runs every blank lab in both images.
+SLOW_WHEN_BLANK = ("checkpoints", "workloads")
+
+
+@pytest.mark.parametrize(
+    "lab", [it for it in LABS if it.topic not in SLOW_WHEN_BLANK], ids=lambda lab: lab.topic
+)
+def test_a_blank_lab_runs_to_its_end(lab, workspace, monkeypatch):
+    need_private_network()
+    if lab.topic == "horovod":
+        need_horovod()
+    if lab.topic == "slurm":
+        need_slurm()
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
+    folder.install(workspace)
+    path = workspace / lab.path
+    notebook = nbformat.read(path, 4)
+    NotebookClient(notebook, timeout=240, resources={"metadata": {"path": path.parent}}).execute()
+    said = str(
+        [
+            it.get("data", {}).get("text/plain")
+            for cell in notebook.cells
+            for it in cell.get("outputs", ())
+        ]
+    )
+    assert said.count("Not attempted yet") == len(lab.exercises)
+    assert not (workspace / progress.FILE).exists()
+
+
+@each_lab
+def test_each_exercise_is_blank_checked_and_listed(lab, workspace):
+    folder.install(workspace)
+    cells = [cell for cell in sources(workspace / lab.path, "code") if "distlab.check(" in cell]
+    assert sorted(re.findall(r'distlab.check\(\s*"(.*?)"', "".join(cells))) == sorted(lab.check_ids)
+    assert len(cells) >= 3 or lab.topic == "challenge"
+    assert all(BLANK in cell for cell in cells)
+
+
+@each_lab
+def test_links_and_pictures_resolve_in_the_learners_folder(lab, workspace):
+    folder.install(workspace)
+    for path in (workspace / lab.path, workspace / lab.solution):
+        links = re.findall(r"\]\((?!https?:|#)(.*?)\)", "".join(sources(path, "markdown")))
+        assert links
+        assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+@each_lab
+def test_solutions_are_stored_executed_and_name_no_local_path(lab):
+    notebook = nbformat.read(ROOT / lab.solution, 4)
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    text = re.sub(r"[\w+/=]{200,}", "", json.dumps(notebook))
+    assert re.findall(r"/(?:root|home|tmp)/\S*|\S*/src/distlab/|\S*/site-packages/", text) == []
+
+
+@each_lab
+def test_ranks_cells_pass_ruff_too(lab):
+    cells = sources(ROOT / lab.solution, "code")
+    names = ["rank", "world_size", "device", *re.findall(r"%%ranks.*--out (\w+)", "\n".join(cells))]
+    script = re.sub(
+        r"^(%%|!)(?:.*\\\n)*.*|(?<= )!\w.*",
+        lambda it: "" if it[1] else "[]",
+        "\n".join(cells),
+        flags=re.MULTILINE,
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        f"--config=builtins={names}",
+        "--ignore=ANN,E402,B018,I,RUF100",
+        "-",
+    ]
+    done = subprocess.run(command, input=script + "\n", text=True, capture_output=True, cwd=ROOT)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_torchrun_script_learns():
+    need_private_network()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    script = [ROOT / "workspace/scripts/train_ddp.py", "--samples=6000", "--epochs=1"]
+    said = subprocess.run([*torchrun, *script], capture_output=True, text=True, check=True).stdout
+    assert float(re.search(r"accuracy ([\d.]+)%", said)[1]) > 60

@@ -1,0 +1,19 @@
+"""A pipeline schedule, played on paper."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distlab.course.labs.pipeline_parallel import simulation
+from support import solution_namespace
+
+
+@given(st.integers(1, 7), st.integers(1, 14))
+def test_both_schedules_have_the_formulas_bubble(stages, count):
+    lab = solution_namespace("15_pipeline_parallel", "gpipe", "one_f_one_b")
+    for name, held in (("gpipe", count), ("one_f_one_b", min(stages, count))):
+        orders = [lab[name](it, stages, count) for it in range(stages)]
+        assert simulation.bubble(simulation.play(orders)) == pytest.approx(
+            (stages - 1) / (count + stages - 1)
+        )
+        assert simulation.most_in_flight(orders[0]) == held

@@ -1,0 +1,216 @@
+"""`distlab class report`, and the files that learners hand in."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import zipfile
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distlab.core.findings import BadInput
+from distlab.course import class_report, folder, hand_in, learners, progress, standings, work
+from distlab.course.syllabus import CHALLENGE
+from support import DISTLAB, ROOT, browser_page, wait_for
+
+NAMES = ["学生一", "Ученик 2", "طالب", "<img src=x onerror=alert(1)>", 'a, "b"']
+
+
+def learner(path, *attempts):
+    folder.install(path, solutions=False)
+    for attempt in attempts:
+        progress.record(path, *attempt)
+    return path
+
+
+def report(*arguments):
+    return subprocess.run([*DISTLAB, "class", "report", *arguments], capture_output=True, text=True)
+
+
+def rows(path):
+    with (path / "class-report.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["learner"]: row for row in csv.DictReader(file)}
+
+
+def test_folders_zips_and_bare_files_make_one_report(tmp_path):
+    wrong, handed = ("start.total", "own-value", 0, "Add them up."), tmp_path / "handed"
+    handed.mkdir()
+    learner(tmp_path / "home" / NAMES[0] / "distlab-workspace", *[wrong] * 4)
+    learner(
+        tmp_path / "home" / NAMES[3] / "workspace", (CHALLENGE, None, 9.5), (CHALLENGE, None, 3)
+    )
+    learner(tmp_path / "home" / NAMES[4] / "distlab-workspace")
+    (tmp_path / "home" / NAMES[4] / "notes.json").write_text("none of ours")
+    at_home = learner(tmp_path / "laptop", wrong, ("start.total", None), (CHALLENGE, None, 12.25))
+    shutil.copy(hand_in.pack(at_home, NAMES[1]).path, handed / "upload (3).zip")
+    shutil.copy(next((ROOT / "tests/fixtures").glob("*progress*")), handed / f"{NAMES[2]}.json")
+    (handed / "cut.json").write_text('{"version": 1, "exer')
+
+    done = report(tmp_path / "home", handed, handed, "--out", tmp_path)
+    assert (done.returncode, "cut.json is damaged" in done.stderr) == (0, True)
+    found = rows(tmp_path)
+    assert [(found[it]["passed"], found[it]["start.total"]) for it in NAMES] == [
+        ("0", "tried"),
+        ("2", "passed"),
+        ("1", "passed"),
+        ("1", ""),
+        ("0", ""),
+    ]
+    assert (len(found), found[NAMES[0]]["stuck on"]) == (5, "start.total")
+    with browser_page() as page:
+        page.goto((tmp_path / "class-report.html").as_uri())
+
+        def table(name):
+            return [
+                it.split("\t")
+                for it in page.locator(f"#{name} ~ table").first.locator("tr").all_inner_texts()
+            ]
+
+        assert table("stuck")[1][:5] == [NAMES[0], "00", "start.total", "4", "own-value"]
+        assert table("mistakes")[1] == ["00", "start.total", "own-value", "3", "7", "Add them up."]
+        assert table("challenge")[1:] == [["1", NAMES[1], "12.2×"], ["2", NAMES[3], "9.5×"]]
+        assert table("problems")[0][0].endswith("cut.json")
+        assert (page.locator("img").count(), page.outside) == (0, [])
+
+
+def test_no_damaged_file_stops_the_report(tmp_path):
+    good = learner(tmp_path / "good", ("start.total", None))
+    text = (good / progress.FILE).read_text()
+    damaged = {
+        "empty.json": "",
+        "deep.json": "[" * 100_000,
+        "huge.json": text + " " * (3 << 20),
+        "newer.json": text.replace('"version": 1', '"version": 99'),
+        "nan.json": text.replace('"mistakes"', '"score": NaN, "mistakes"'),
+        "future.json": text.replace('"updated": ', '"updated": 99999999999'),
+        "text.zip": text,
+    }
+    for name, content in damaged.items():
+        (tmp_path / name).write_text(content)
+    (tmp_path / "cut.zip").write_bytes(hand_in.pack(good, "").path.read_bytes()[:-99])
+    zipfile.ZipFile(tmp_path / "other.zip", "w").close()
+    os.mkfifo(tmp_path / "pipe.json")
+    (tmp_path / "gone.json").symlink_to("nowhere")
+    (tmp_path / os.fsdecode(b"caf\xe9.json")).write_text(text, "utf-16")
+    found, problems = learners.gather([tmp_path])
+    assert [it.name for it in found] == ["caf?", "good"]
+    others = {"cut.zip", "other.zip", "pipe.json", "gone.json"}
+    assert {it.rpartition("/")[2] for it in problems} == damaged.keys() | others
+    assert "newer distlab" in class_report.page(found, problems, None)
+
+
+@given(
+    st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st.text(), st.lists),
+    st.sampled_from(["passed", "attempts", "last", "updated", "mistakes", "score", "hints"]),
+)
+def test_any_value_is_refused_or_reported(value, key):
+    with suppress(BadInput):
+        found = progress.parse(
+            json.dumps({"version": 1, "exercises": {CHALLENGE: {key: value}}}).encode(), ""
+        )
+        everybody = [learners.Learner("one", "", found)]
+        assert "<bdi>one</bdi>" in class_report.page(everybody, {}, None)
+        assert class_report.spreadsheet(everybody).count(b"\r\n") == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["=1+1", "+x", "-2", "@a", " =a", "＝a", "007", "1e5", "MAR1", "true"]
+)
+def test_a_spreadsheet_takes_a_name_as_text(name):
+    sheet = class_report.spreadsheet([learners.Learner(name, "", {})]).decode()
+    assert sheet.splitlines()[1].startswith(f"'{name},")
+
+
+def test_namesakes_stay_apart_and_equal_scores_share_a_place(tmp_path):
+    for path, score in (("a/twin", 6), ("b/twin", 6), ("c/other", 4)):
+        learner(tmp_path / path, (CHALLENGE, None, score))
+    ranking = standings.ranking(learners.gather([tmp_path])[0])
+    assert [place for place, _, _ in ranking] == [1, 1, 3]
+    assert len({name for _, name, _ in ranking}) == 3
+
+
+def test_nothing_to_report_is_an_error(workspace):
+    for path, said in ((workspace, "no learner's folder"), (workspace / "typo", "There is no")):
+        done = report(path)
+        assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_watching_follows_the_class(workspace, tmp_path):
+    command = [*DISTLAB, "class", "report", workspace, "--watch", "--out", tmp_path]
+    page = tmp_path / "class-report.html"
+    with subprocess.Popen(command) as watching:
+        try:
+            wait_for((tmp_path / "class-report.csv").exists)
+            learner(workspace / "late", ("start.total", None))
+            wait_for(lambda: rows(tmp_path).get("late", {}).get("passed") == "1")
+            assert 'http-equiv="refresh"' in page.read_text()
+        finally:
+            watching.send_signal(signal.SIGTERM)
+    assert (watching.returncode, 'http-equiv="refresh"' in page.read_text()) == (0, False)
+
+
+def test_a_hand_in_has_the_work_and_says_what_it_lacks(workspace, monkeypatch):
+    monkeypatch.setattr(hand_in, "LARGEST_FILE", 100_000)
+    learner(workspace, ("start.total", None))
+    for name in ("labs/mine.py", "runs/one/run.json", ".ssh/key", "labs/weights.pt"):
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_bytes(b"x" * (200_000 if "weights" in name else 1))
+    (workspace / "elsewhere").symlink_to("/")
+    hand_in.pack(workspace, "earlier")
+    packed = hand_in.pack(workspace, "../a/b")
+    assert packed.path == workspace / "distlab-work-a b.zip"
+    assert packed.left_out.keys() == {".ssh", "runs", "elsewhere", "labs/weights.pt"}
+    names = zipfile.ZipFile(packed.path).namelist()
+    assert {"a b/labs/mine.py", f"a b/{progress.FILE}", "a b/Start_Here.ipynb"} <= set(names)
+    assert [it for it in names if ".ssh" in it or it.endswith(".zip")] == []
+
+
+def test_a_hand_in_holds_only_what_is_known_to_be_work(workspace):
+    learner(workspace, ("start.total", None))
+    course = {name for name, _ in folder.course_files(ROOT) if not name.startswith("solutions")}
+    known = {
+        "labs/tokenizer.py": "API_KEY = os.environ['API_KEY']",
+        "labs/lab10/job.sbatch": "#!/bin/bash",
+        "labs/lab11/pod.yaml": "kind: Job\n---\nkind: Service",
+        "labs/own.yaml": "name: a\ncommand: b",
+        "labs/result.json": '{"weights_sha256": ""}',
+    }
+    private = {
+        "id_rsa": "k",
+        "kaggle.json": '{"username": "a", "key": "b"}',
+        "labs/server.pem": "k",
+        "accessKeys.csv": "a,b",
+        "notes.txt": "k",
+        "config.yaml": "api: k",
+        "labs/lab11/bucket.yaml": "kind: Pod\n---\nkind: Secret",
+        "secrets.py": "k = 1",
+        "setup.sh": f"export WANDB_API_KEY={'3f' * 20}",
+        "labs/try.ipynb": json.dumps({"source": f'login("hf_{"a" * 34}")'}),
+        "notes.md": "-----BEGIN OPENSSH PRIVATE KEY-----",
+        ".env": "k",
+    }
+    for name, content in (known | private).items():
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_text(content)
+
+    def names(packed):
+        return {name.removeprefix("a/") for name in zipfile.ZipFile(packed.path).namelist()}
+
+    packed = hand_in.pack(workspace, "a")
+    assert names(packed) == {*course, *known, progress.FILE}
+    assert packed.left_out.keys() == private.keys()
+    assert packed.path.stat().st_mode & 0o077 == 0
+    assert "notes.txt" in names(hand_in.pack(workspace, "a", ["notes.txt"]))
+    for name in ("typo.txt", "../a", "."):
+        with pytest.raises(BadInput, match="There is no"):
+            hand_in.pack(workspace, "a", [name])
+
+
+def test_no_solved_lab_is_taken_for_a_key():
+    for name, path in folder.course_files(ROOT):
+        assert work.why_not_work(name, path.read_bytes(), [name]) is None, name
