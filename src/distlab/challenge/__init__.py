@@ -12,15 +12,16 @@ TARGET = 0.83
 
 
 def network() -> nn.Module:
-    """It takes a batch of normalised images, of the shape (N, 1, 28, 28)."""
+    """Return the challenge's model. It takes normalised images of the shape (N, 1, 28, 28)."""
     layers = nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
     return nn.Sequential(nn.Flatten(), *layers)
 
 
 def half(rank: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """One rank's pixels, from 0 to 255, and their labels. Each rank has five of the ten classes."""
+    """Return one rank's pixels, from 0 to 255, and their labels. Each rank has five of the ten
+    classes."""
     images, labels = fashion_mnist("train")
-    halves = [(labels % 2 == it).nonzero().flatten() for it in range(2)]
+    halves = [(labels % 2 == parity).nonzero().flatten() for parity in range(2)]
     mine = halves[rank][: min(map(len, halves))]
     pixels = images[mine, 0].mul_(fashion.DEVIATION).add_(fashion.MEAN).mul_(255)
     return pixels.round_().to(torch.uint8), labels[mine]
@@ -28,7 +29,8 @@ def half(rank: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 @torch.no_grad()
 def accuracy(weights: dict[str, torch.Tensor], numbering: torch.Tensor | None = None) -> float:
-    """On the test set. The weights know class c by the number `numbering[c]`."""
+    """Return the accuracy on the test set. The weights know class c by the number
+    `numbering[c]`."""
     model, (images, labels) = network(), fashion_mnist("test")
     model.load_state_dict(weights)
     right = model(images).argmax(dim=1) == (labels if numbering is None else numbering[labels])

@@ -35,7 +35,7 @@ def report(
     """Write a class's progress as an HTML page and a CSV file."""
     from distlab.course import learners
 
-    if missing := [str(it) for it in paths if not os.path.lexists(it)]:
+    if missing := [str(path) for path in paths if not os.path.lexists(path)]:
         raise BadInput(f"There is no {', '.join(missing)}.")
     found = learners.gather(paths)
     if not any(found) and not watch:

@@ -20,7 +20,8 @@ def fetch(
     from distlab.data import fashion, sources
 
     wanted = [
-        {"fashion-mnist": "fashion", "segmentation": "fashion"}.get(it, it) for it in names or ()
+        {"fashion-mnist": "fashion", "segmentation": "fashion"}.get(name, name)
+        for name in names or ()
     ]
     for name in set(wanted) - set(NAMES):
         raise BadInput(f"There is no data set called {name!r}. Choose from: {', '.join(NAMES)}.")

@@ -46,7 +46,7 @@ def rehearse(
     from distlab.jobs import loading, pods, rehearsal
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if any(pods.dig(it.value, "apiVersion") for it in loading.read(file)):
+    if any(pods.dig(document.value, "apiVersion") for document in loading.read(file)):
         ok = rehearsal.rehearse_manifest(loading.read(file, typed=True), file, typer.echo)
     else:
         ok = rehearsal.rehearse_job(loading.load_job(file), typer.echo, in_place)

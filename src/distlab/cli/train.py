@@ -114,7 +114,7 @@ def _on_our_rank(settings: Settings, profile: bool) -> Result | Explained:
 
 
 def _launcher_engine() -> str | None:
-    """The engine that goes with whoever started this process as a rank, if anybody did."""
+    """Return the engine of the launcher that started this process, or None if none did."""
     if "HOROVOD_RANK" in os.environ or "OMPI_COMM_WORLD_RANK" in os.environ:
         return "horovod"
     return "torch" if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys() else None
@@ -124,10 +124,8 @@ def _require_agreement(launched_by: str, engine: str | None, ranks: int | None) 
     command = "torchrun" if launched_by == "torch" else "horovodrun"
     if engine not in (None, launched_by):
         raise BadInput(f"--engine {engine} can't run under {command}. Leave --engine out.")
-    if ranks not in (None, this_rank.world_size()):
-        raise BadInput(
-            f"--ranks is {ranks}, but {command} started {this_rank.world_size()}. Leave --ranks out."
-        )
+    if ranks not in (None, started := this_rank.world_size()):
+        raise BadInput(f"--ranks is {ranks}, but {command} started {started}. Leave --ranks out.")
 
 
 def _announce(result: Result, report: Path | None) -> None:

@@ -31,7 +31,7 @@ class Finding:
     message: str
     fix: str = ""
     locations: tuple[Location, ...] = ()
-    #: The exception's class or the fatal signal, such as "IndexError" or "SIGSEGV", and its own text.
+    #: The exception's class or the fatal signal, such as "IndexError" or "SIGSEGV", and its text.
     error_type: str = ""
     error_text: str = ""
     #: The collectives that the ranks are in, if they are in different ones.
@@ -62,7 +62,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 
 def location_rows(locations: Sequence[Location]) -> list[str]:
-    """An aligned table, with one row for all the ranks that stand on the same line."""
+    """Return an aligned table, with one row for all the ranks that stand on the same line."""
     ranks_at: dict[tuple[str, str, str], list[int]] = {}
     two_columns = any(place.activity and place.file for place in locations)
     for place in locations:

@@ -40,7 +40,7 @@ class Name:
 
 
 class Feature:
-    """Something that distlab can do only with these names. `loss` says what the user goes without."""
+    """Something that needs these names. `loss` says what the user goes without."""
 
     def __init__(self, loss: str, *names: Name) -> None:
         self.loss, self.names, self._noted = loss, names, False

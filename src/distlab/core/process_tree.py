@@ -20,7 +20,7 @@ KILL = signal.SIGQUIT
 
 
 def start(command: Sequence[object], **options: Any) -> subprocess.Popen[bytes]:
-    """Start the command. Return its subreaper, which passes signals on and ends with its exit code."""
+    """Start a command, and return its subreaper, which passes on signals and the exit code."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, str(os.getpid()), *map(str, command)],
         stdin=subprocess.DEVNULL,

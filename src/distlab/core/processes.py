@@ -25,7 +25,7 @@ def adopt_orphans() -> None:
 
 
 def reap() -> dict[int, int]:
-    """The exit code of each child that has ended, by process id. A signal is negative."""
+    """Return the exit code of each child that has ended, by process id. A signal is negative."""
     ended = {}
     with suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:

@@ -64,7 +64,7 @@ def runs_folder() -> Path:
 
 
 def folder_name(name: str, started: float) -> str:
-    """Folders are named by the time, so that they sort in order."""
+    """Return a run folder's name. It begins with the time, so that folders sort in order."""
     return f"{time.strftime('%Y-%m-%d_%H-%M-%S', time.localtime(started))}_{slug(name)}"
 
 
@@ -73,7 +73,7 @@ def slug(name: str) -> str:
 
 
 def create_run_folder(name: str) -> Path:
-    """A folder that no other run has."""
+    """Return a folder that no other run has."""
     stem = folder_name(name, time.time())
     runs_folder().mkdir(parents=True, exist_ok=True)
     for attempt in count(1):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 NAME = "stand-in"
 DESCRIPTION = "a generated stand-in, not the real data"
 VARIABLE = "DISTLAB_USED_STAND_IN"
-#: Each data set that has a stand-in adds a function here, which says whether the real data is present.
+#: A function for each data set that has a stand-in. It says whether the real data is present.
 data_sets: list[Callable[[], bool]] = []
 
 

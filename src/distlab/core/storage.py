@@ -21,7 +21,7 @@ LONGEST_TMPDIR = 34
 
 
 def learner_folder() -> Path:
-    """`DISTLAB_WORKSPACE`, else the nearest folder that holds the course, else this one."""
+    """Return `DISTLAB_WORKSPACE`, else the nearest folder that holds the course, else this one."""
     if named := os.environ.get("DISTLAB_WORKSPACE"):
         return Path(named).expanduser().absolute()
     here = Path.cwd()

@@ -11,7 +11,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Replace control characters, which a terminal would obey, with spaces. Leave those in `keep`."""
+    """Replace control characters, which a terminal would obey, with spaces, but for `keep`."""
     return "".join(
         " " if unicodedata.category(char) in ("Cc", "Cs") and char not in keep else char
         for char in text

@@ -21,7 +21,7 @@ _NOT_TEXT = re.compile(rf"[-=+@'#\d]|[.,($€£]\d|(true|false|{_MONTH}[ -]?\d+)
 
 def page(learners: Sequence[Learner], problems: Mapping[str, str], refresh: float | None) -> str:
     def passes(check_id: str) -> int:
-        return sum(it.standings.get(check_id, Standing()).passed for it in learners)
+        return sum(learner.standings.get(check_id, Standing()).passed for learner in learners)
 
     return render(
         "class_report.html",
@@ -44,19 +44,21 @@ def page(learners: Sequence[Learner], problems: Mapping[str, str], refresh: floa
 
 
 def spreadsheet(learners: Sequence[Learner]) -> bytes:
-    """A row for each learner. Without the BOM, Excel would misread names outside ASCII."""
+    """Return a row for each learner. Without the BOM, Excel would misread names outside ASCII."""
     writer = csv.writer(text := io.StringIO())
     writer.writerow(["learner", "passed", "stuck on", "speed-up", "last active", *CHECK_IDS])
-    for it in learners:
-        states = {key: "passed" if own.passed else "tried" for key, own in it.standings.items()}
-        stuck = " ".join(each.check_id for each in standings.stuck([it]))
+    for learner in learners:
+        states = {
+            key: "passed" if own.passed else "tried" for key, own in learner.standings.items()
+        }
+        stuck = " ".join(each.check_id for each in standings.stuck([learner]))
         summary = [
-            _as_text(it.name),
-            standings.passed(it),
+            _as_text(learner.name),
+            standings.passed(learner),
             _as_text(stuck),
-            standings.score(it) or "",
+            standings.score(learner) or "",
         ]
-        active = _clock(standings.last_active(it))
+        active = _clock(standings.last_active(learner))
         writer.writerow([*summary, active, *(states.get(key, "") for key in CHECK_IDS)])
     return text.getvalue().encode("utf-8-sig", errors="replace")
 

@@ -36,7 +36,8 @@ class Changes:
 
 
 def course_root() -> Path:
-    """The folder that holds workspace/, labs/ and solutions/: in the wheel, or the checkout."""
+    """Return the folder that holds workspace/, labs/ and solutions/: in the wheel, or the
+    checkout."""
     packaged = PACKAGE / "course/files"
     if packaged.is_dir():
         return packaged
@@ -44,17 +45,19 @@ def course_root() -> Path:
 
 
 def course_files(root: Path) -> Iterator[tuple[str, Path]]:
-    """Each file of the course, by its path in the learner's folder."""
+    """Yield each file of the course, with its path in the learner's folder."""
     for part, base in (("workspace", root / "workspace"), ("labs", root), ("solutions", root)):
         for path in sorted((root / part).rglob("*")):
             name = path.relative_to(base)
-            stray = any(it.startswith(".") or it in ("__pycache__", "runs") for it in name.parts)
+            stray = any(
+                part.startswith(".") or part in ("__pycache__", "runs") for part in name.parts
+            )
             if path.is_file() and not stray:
                 yield name.as_posix(), path
 
 
 def fingerprint(name: str, content: bytes) -> str:
-    """A hash that ignores what Jupyter rewrites in a notebook that was only opened."""
+    """Return a hash that ignores what Jupyter rewrites in a notebook that was only opened."""
     if name.endswith(".ipynb"):
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             notebook = json.loads(content)
@@ -113,7 +116,7 @@ def _install_file(
 
 
 def _withdraw_solutions(folder: Path, written: dict[str, str], changes: Changes) -> None:
-    for name in [it for it in written if it.startswith(SOLUTIONS) and ".." not in it]:
+    for name in [file for file in written if file.startswith(SOLUTIONS) and ".." not in file]:
         if not (path := folder / name).is_file():
             continue
         if path.is_symlink() or fingerprint(name, path.read_bytes()) != written[name]:
@@ -137,7 +140,9 @@ def restore(folder: Path, name: str) -> Path | None:
     try:
         if target.exists() and fingerprint(name, target.read_bytes()) != fingerprint(name, content):
             stem = f"{target.stem}-mine-{time.strftime('%Y-%m-%d')}"
-            names = (target.with_stem(f"{stem}-{it}" if it > 1 else stem) for it in count(1))
+            names = (
+                target.with_stem(f"{stem}-{number}" if number > 1 else stem) for number in count(1)
+            )
             kept = next(path for path in names if not os.path.lexists(path))
             write_aside(kept, target.read_bytes(), stat.S_IMODE(target.stat().st_mode))
         write_aside(target, content)
@@ -147,7 +152,7 @@ def restore(folder: Path, name: str) -> Path | None:
 
 
 def _read_manifest(path: Path) -> dict[str, str]:
-    """Return each file's fingerprint. With no sound manifest, a file that differs is the learner's."""
+    """Return each file's fingerprint. Without one, a file that differs is the learner's."""
     try:
         return versioned.loads(
             path.read_bytes(), path, VERSION, lambda stored: dict(stored["files"])

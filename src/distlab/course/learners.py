@@ -36,7 +36,7 @@ class Learner:
 
 
 def gather(paths: Sequence[Path]) -> tuple[list[Learner], dict[str, str]]:
-    """The learners, by name, and what is wrong with each file that could not be read."""
+    """Return the learners, by name, and what is wrong with each file that could not be read."""
     learners, problems, found = [], dict[str, str](), dict[str, Path]()
     for path in paths:
         for file in _search(path, 0, problems):
@@ -51,16 +51,18 @@ def gather(paths: Sequence[Path]) -> tuple[list[Learner], dict[str, str]]:
             problems[_text(file)] = _text(error)
         except _UNREADABLE as error:
             problems[_text(file)] = f"It is not a sound zip file: {_text(error)}."
-    times = Counter(it.name for it in learners)
+    times = Counter(learner.name for learner in learners)
     named = (
-        replace(it, name=f"{it.name} ({it.source})") if times[it.name] > 1 else it
-        for it in learners
+        replace(learner, name=f"{learner.name} ({learner.source})")
+        if times[learner.name] > 1
+        else learner
+        for learner in learners
     )
-    return sorted(named, key=lambda it: it.name.casefold()), problems
+    return sorted(named, key=lambda learner: learner.name.casefold()), problems
 
 
 def _text(name: object) -> str:
-    """A file's name need not be valid UTF-8, and macOS spells its accents apart."""
+    """Return a file's name as valid text, with the accents that macOS splits off put back."""
     return unicodedata.normalize("NFC", str(name).encode(errors="replace").decode())
 
 
@@ -77,17 +79,19 @@ def _search(path: Path, depth: int, problems: dict[str, str]) -> Iterator[Path]:
                 if depth == 0
                 else ("distlab-progress*.json", "distlab-work*.zip")
             )
-            for it in sorted(it for it in path.iterdir() if not it.name.startswith(".")):
-                if it.is_dir() and depth < DEPTH and it.name != "__MACOSX":
-                    yield from _search(it, depth + 1, problems)
-                elif any(PurePosixPath(it.name.lower()).match(each) for each in patterns):
-                    yield it
+            for entry in sorted(
+                entry for entry in path.iterdir() if not entry.name.startswith(".")
+            ):
+                if entry.is_dir() and depth < DEPTH and entry.name != "__MACOSX":
+                    yield from _search(entry, depth + 1, problems)
+                elif any(PurePosixPath(entry.name.lower()).match(each) for each in patterns):
+                    yield entry
     except OSError as error:
         problems[_text(path)] = f"It can't be read: {error.strerror}."
 
 
 def _read(file: Path) -> tuple[str, dict[str, progress.Standing]]:
-    parts = [file.stem, *(it.name for it in file.resolve().parents)]
+    parts = [file.stem, *(parent.name for parent in file.resolve().parents)]
     if not os.path.lexists(file) and (file.parent / STATE_FOLDER).exists():
         return _name(parts), {}  # they have yet to try an exercise
     if file.exists() and not file.is_file():  # a pipe would hold the report up for ever
@@ -96,15 +100,17 @@ def _read(file: Path) -> tuple[str, dict[str, progress.Standing]]:
         with file.open("rb") as opened:
             return _name(parts), _parse(opened.read(LARGEST + 1), file.name)
     with zipfile.ZipFile(file) as archive:
-        members = sorted(map(PurePosixPath, archive.namelist()), key=lambda it: len(it.parts))
-        ours = [it for it in members if it.name == progress.FILE]
+        members = sorted(
+            map(PurePosixPath, archive.namelist()), key=lambda member: len(member.parts)
+        )
+        ours = [member for member in members if member.name == progress.FILE]
         if len(ours) > 1 and len(ours[0].parts) == len(ours[1].parts):
             raise BadInput("It holds the work of several learners. Unpack it first.")
         if ours:
             with archive.open(str(ours[0])) as member:
                 standings = _parse(member.read(LARGEST + 1), progress.FILE)
             return _name([ours[0].parent.name, *parts]), standings
-        if start := [it for it in members if it.name == "Start_Here.ipynb"]:
+        if start := [member for member in members if member.name == "Start_Here.ipynb"]:
             return _name([start[0].parent.name, *parts]), {}
     raise BadInput(f"It holds no {progress.FILE}.")
 
@@ -116,5 +122,8 @@ def _parse(content: bytes, name: str) -> dict[str, progress.Standing]:
 
 
 def _name(candidates: Sequence[str]) -> str:
-    """The first that is somebody's own: every learner has a "distlab-progress" in a "workspace"."""
-    return next((it for it in candidates if it and it not in _NOBODYS), candidates[0])
+    """Return the first name that is the learner's own, unlike "workspace", which all have."""
+    return next(
+        (candidate for candidate in candidates if candidate and candidate not in _NOBODYS),
+        candidates[0],
+    )

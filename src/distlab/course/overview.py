@@ -60,7 +60,7 @@ def download_my_work(name: str = "", also: Sequence[str] = ()) -> None:
 
 
 def _by_reason(left_out: dict[str, str]) -> dict[str, list[str]]:
-    """A folder of data or checkpoints gets one entry, so that it can't hide the others."""
+    """Group the files that were left out. A folder of data or checkpoints gets one entry."""
     groups: dict[tuple[str, str], list[str]] = {}
     for path, why in left_out.items():
         top = "/".join(path.split("/")[:-1][:3]) if why == work.UNKNOWN else ""

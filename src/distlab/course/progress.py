@@ -32,7 +32,7 @@ class Standing:
 
 
 def read(path: Path) -> dict[str, Standing]:
-    """Standings by check id. No file means no progress yet."""
+    """Return standings by check id. No file means no progress yet."""
     try:
         return parse(path.read_bytes(), path.name)
     except FileNotFoundError:
@@ -51,14 +51,16 @@ def _standing(stored: dict) -> Standing:
     kinds = (bool, int, str, int | float, dict, int | float, dict)
     fits = all(map(isinstance, asdict(standing).values(), kinds))
     numbers = [standing.attempts, standing.updated, standing.score, *standing.mistakes.values()]
-    if not fits or not all(0 <= it < 1e11 for it in numbers):
+    if not fits or not all(0 <= number < 1e11 for number in numbers):
         raise TypeError(f"unexpected values in {str(stored)[:200]}")
     return standing
 
 
 def _stored(standing: Standing) -> dict:
     return {
-        name: it for name, it in asdict(standing).items() if it or name not in ("score", "hints")
+        name: value
+        for name, value in asdict(standing).items()
+        if value or name not in ("score", "hints")
     }
 
 

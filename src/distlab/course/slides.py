@@ -67,7 +67,7 @@ def _slides(cells: list[Any]) -> Iterator[Slide]:
     for cell in cells:
         tagged = TAG in cell.metadata.get("tags", ())
         if cell.cell_type == "code":
-            yield from (Slide(heading, [it]) for it in _plots(cell) if tagged)
+            yield from (Slide(heading, [plot]) for plot in _plots(cell) if tagged)
             continue
         for part in re.split(r"(?m)^(?=#{1,3} )", cell.source):
             if titled := re.match(r"#+ (.*)", part):
@@ -106,7 +106,7 @@ def _section(heading: str, text: str) -> Iterator[Slide]:
 def _lines(piece: str) -> int:
     if piece.startswith(("![", "$$")):
         return 11 if piece[0] == "!" else 3
-    return sum(1 + len(it) // 75 for it in piece.splitlines())
+    return sum(1 + len(line) // 75 for line in piece.splitlines())
 
 
 def _mark_answer(folded: re.Match[str]) -> str:
@@ -115,7 +115,7 @@ def _mark_answer(folded: re.Match[str]) -> str:
 
 
 def _plots(cell: Any) -> Iterator[str]:
-    for data in (it.get("data", {}) for it in cell.outputs):
+    for data in (output.get("data", {}) for output in cell.outputs):
         if picture := data.get("image/png"):
             said = html.escape(data.get("text/plain", ""))
             source = f"data:image/png;base64,{''.join(picture.split())}"

@@ -32,26 +32,26 @@ class CommonMistake:
 
 
 def passed(learner: Learner) -> int:
-    return sum(it.passed for key, it in learner.standings.items() if key in CHECK_IDS)
+    return sum(standing.passed for key, standing in learner.standings.items() if key in CHECK_IDS)
 
 
 def last_active(learner: Learner) -> float:
-    return max((it.updated for it in learner.standings.values()), default=0)
+    return max((standing.updated for standing in learner.standings.values()), default=0)
 
 
 def stuck(learners: Sequence[Learner]) -> list[Stuck]:
-    """Those who are still at it come first."""
+    """Return the exercises that learners are stuck on, with those still being tried first."""
     found = [
-        Stuck(learner.name, check_id, it, it.updated == last_active(learner))
+        Stuck(learner.name, check_id, standing, standing.updated == last_active(learner))
         for learner in learners
-        for check_id, it in learner.standings.items()
-        if not it.passed and it.attempts >= STUCK_AFTER
+        for check_id, standing in learner.standings.items()
+        if not standing.passed and standing.attempts >= STUCK_AFTER
     ]
-    return sorted(found, key=lambda it: (not it.current, -it.standing.attempts))
+    return sorted(found, key=lambda case: (not case.current, -case.standing.attempts))
 
 
 def common_mistakes(learners: Sequence[Learner]) -> list[CommonMistake]:
-    """By how many learners made them, so that one learner's fifty tries do not head the list."""
+    """Rank mistakes by how many learners made them, and only then by how often."""
     made: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     hints: dict[tuple[str, str], str] = defaultdict(str)
     for learner in learners:
@@ -62,7 +62,7 @@ def common_mistakes(learners: Sequence[Learner]) -> list[CommonMistake]:
                     mistake, ""
                 )
     found = [CommonMistake(*key, tuple(by), by.total(), hints[key]) for key, by in made.items()]
-    return sorted(found, key=lambda it: (-len(it.names), -it.times))
+    return sorted(found, key=lambda mistake: (-len(mistake.names), -mistake.times))
 
 
 def score(learner: Learner) -> float:
@@ -70,6 +70,9 @@ def score(learner: Learner) -> float:
 
 
 def ranking(learners: Sequence[Learner]) -> list[tuple[int, str, float]]:
-    """Place, name and speed-up in the challenge. Equal scores share a place."""
-    scores = sorted(((score(it), it.name) for it in learners if score(it)), key=lambda it: -it[0])
+    """Return each place, name and speed-up in the challenge. Equal scores share a place."""
+    scores = sorted(
+        ((score(learner), learner.name) for learner in learners if score(learner)),
+        key=lambda pair: -pair[0],
+    )
     return [(1 + sum(other > own for other, _ in scores), name, own) for own, name in scores]

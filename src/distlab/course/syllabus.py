@@ -77,7 +77,7 @@ def name_labs_needing(need: str) -> str:
 
 
 def find(name: str) -> Lab:
-    """Find a lab by its number, topic or notebook: "3", "data_parallel" or "03_data_parallel.ipynb"."""
+    """Find a lab by its number, its topic or its notebook's name."""
     word = name.rpartition("/")[2].removesuffix(".ipynb").lower().replace("start_here", "start")
     for lab in LABS:
         if word in (str(lab.number), f"{lab.number:02}", lab.topic, f"{lab.number:02}_{lab.topic}"):

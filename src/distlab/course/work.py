@@ -31,7 +31,7 @@ def could_be_work(name: str, course: Collection[str]) -> bool:
 
 
 def why_not_work(name: str, content: bytes, course: Collection[str]) -> str | None:
-    """`course` has the names of the files that the course itself put in the folder."""
+    """Return why a file may not be work, or None. `course` names the course's own files."""
     path = PurePosixPath(name)
     if _KEY.search(content) or _ASSIGNED.search(content):
         return "it seems to hold a key or a password"

@@ -71,7 +71,8 @@ RETRY_SECONDS = 600
 def fashion_mnist(
     split: Literal["train", "test"] = "train", count: int | None = None
 ) -> tuple["torch.Tensor", "torch.Tensor"]:
-    """The first `count` images, normalised float32 of shape (count, 1, 28, 28), and their labels.
+    """Return the first `count` images, normalised float32 of shape (count, 1, 28, 28), and their
+    labels.
 
     With no copy on this machine and no network, a generated stand-in serves. It says so, and so
     does every figure and checkpoint that this process makes from then on.
@@ -131,7 +132,7 @@ def cache() -> Path:
 
 
 def _folders() -> list[Path]:
-    return [*(it / cache().name for it in files.cache_folders()), DEBIAN_FOLDER]
+    return [*(folder / cache().name for folder in files.cache_folders()), DEBIAN_FOLDER]
 
 
 def _read(file: DataFile) -> bytes | None:
@@ -148,7 +149,7 @@ def provide(into: Path | None) -> None:
         raise files.Unavailable(f"{error}. {cure}") from None
     for file in (file for pair in FILES.values() for file in pair):
         if into:
-            source = next(it for it in _folders() if files.read(file, [it]))
+            source = next(folder for folder in _folders() if files.read(file, [folder]))
             write_aside(into / cache().name / file.name, (source / file.name).read_bytes())
 
 
@@ -199,7 +200,8 @@ def fetch(retry: bool = True) -> None:
 
 
 def _stand_in(split: str, count: int) -> tuple["numpy.ndarray", "numpy.ndarray"]:
-    """Ten blocky patterns, each blended with another and with noise. The same on every rank."""
+    """Return ten blocky patterns, each blended with another and with noise. The same on every
+    rank."""
     import numpy
 
     patterns = numpy.random.default_rng(0).random((10, 7, 7)) ** 2 * 160

@@ -32,8 +32,8 @@ class Unavailable(OSError):
 
 
 def cache_folders() -> list[Path]:
-    """Where to look. What is fetched goes in the first."""
-    named = [Path(it).expanduser() for it in [os.environ.get("DISTLAB_DATA")] if it]
+    """Return where to look. What is fetched goes in the first."""
+    named = [Path(folder).expanduser() for folder in [os.environ.get("DISTLAB_DATA")] if folder]
     return [*named, platformdirs.user_cache_path("distlab") / "data"]
 
 
@@ -42,7 +42,7 @@ def cache_folder() -> Path:
 
 
 def fetching(name: str) -> Task:
-    """The fetch of one data set."""
+    """Return the task that fetches a data set."""
     return Task(cache_folder() / f".{name}.status")
 
 
@@ -55,7 +55,7 @@ def _verified(file: DataFile, packed: bytes) -> bytes | None:
 
 
 def read(file: DataFile, folders: Iterable[Path]) -> bytes | None:
-    """The content of the first sound copy in `folders`."""
+    """Return the content of the first sound copy in `folders`."""
     for folder in folders:
         try:
             if content := _verified(file, (folder / file.name).read_bytes()):

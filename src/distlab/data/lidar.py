@@ -25,7 +25,7 @@ SPECIES = {
 
 
 def scan(number: int, points: int = 4000) -> tuple[numpy.ndarray, int]:
-    """Tree `number`, always the same: its points in metres, and the index of its species."""
+    """Return tree `number`, always the same: its points in metres, and the index of its species."""
     random, label = numpy.random.RandomState(number), number % len(SPECIES)
     typical = list(SPECIES.values())[label]
     height, width = numpy.array(typical[:2]) * random.lognormal(0, 0.2, 2)

@@ -30,7 +30,7 @@ _DAMAGE = (
 
 
 def from_debian(name: str) -> dict[str, bytes]:
-    """Each file of the package, by its path."""
+    """Return each file of the package, by its path."""
     page = f"https://packages.debian.org/bookworm/{name}"
     return _obtain(f"{name}_*.deb", ["apt-get", "download", name], page, _files_of_deb)
 
@@ -44,7 +44,7 @@ def _files_of_deb(package: bytes) -> dict[str, bytes]:
     if len(packed := archive.read(size := int(header[48:58]))) < size:
         raise EOFError
     with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
-        found = ((it.name, tar.extractfile(it)) for it in tar if it.isfile())
+        found = ((member.name, tar.extractfile(member)) for member in tar if member.isfile())
         files = {path.removeprefix("./"): file.read() for path, file in found if file}
         tar.fileobj.read(-1)  # the compression's checksum comes last
         return files
@@ -93,7 +93,7 @@ def _obtain(
         path.rename(folder() / path.name)
         return content
     except Unavailable as error:
-        why = "".join(f"{it.name} is damaged, and " for it in damaged[:1]) + str(error)
+        why = "".join(f"{file.name} is damaged, and " for file in damaged[:1]) + str(error)
         raise Unavailable(
             f"{why}. Get {pattern} from {page}, put it in {folder()}, and try again"
         ) from None
@@ -110,6 +110,8 @@ def _download(command: list[str], pattern: str, into: Path) -> Path:
     except FileNotFoundError:
         raise Unavailable(f"there is no {command[0]} here") from None
     if done.returncode or not (path := next(into.glob(pattern), None)):
-        errors = [it for it in done.stderr.splitlines() if it and not it.startswith("[notice]")]
+        errors = [
+            line for line in done.stderr.splitlines() if line and not line.startswith("[notice]")
+        ]
         raise Unavailable("".join(errors[-1:]) or "nothing was downloaded")
     return path

@@ -17,10 +17,11 @@ _PASSAGE = re.compile(r".{1,2000}?(?:\n\n+|\Z)|.{1,2000}\n|.{1,2000}", re.DOTALL
 
 @cache
 def documentation() -> str:
-    """What `help()` prints. Its topics quote each other at length, so copies are left out."""
+    """Return what `help()` prints. Its topics quote each other at length, so copies are left
+    out."""
     from pydoc_data.topics import topics
 
-    text = "\n\n".join(topics[it] for it in sorted(topics))
+    text = "\n\n".join(topics[topic] for topic in sorted(topics))
     text = text.translate(str.maketrans("‘’“”–—", "''\"\"--"))
     return "".join(dict.fromkeys(passages(re.sub("[^\n -~]", ALPHABET[-1], text))))
 
@@ -34,12 +35,12 @@ def passages(text: str) -> list[str]:
 
 
 def split(text: str, fewest: int, name: str) -> tuple[str, str]:
-    """The text to train on, and the text held out: whole passages, in their own order."""
+    """Return the text to train on, and the text held out: whole passages, in their own order."""
     pieces = passages(text)
-    keys = [" ".join(it.split()) for it in pieces]
+    keys = [" ".join(piece.split()) for piece in pieces]
     if len(set(keys)) > 1:
         sides = hold_out(keys, share=0.1, most=1000)
-        train, test = ("".join(pieces[it] for it in sorted(side)) for side in sides)
+        train, test = ("".join(pieces[index] for index in sorted(side)) for side in sides)
         if min(len(train), len(test)) >= fewest:
             return train, test
     raise BadInput(

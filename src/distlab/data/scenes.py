@@ -12,7 +12,8 @@ SIDE = 96
 def compose(
     number: int, items: torch.Tensor, labels: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Scene `number`, always the same: its picture, each item's visible mask, and its class."""
+    """Return scene `number`, always the same: its picture, each item's visible mask, and its
+    class."""
     random = numpy.random.RandomState(number)
     picture = torch.from_numpy(random.uniform(0, 0.15, (3, SIDE, SIDE))).float()
     masks, classes = list[torch.Tensor](), []
@@ -22,11 +23,11 @@ def compose(
         item = F.interpolate(items[index, None] * DEVIATION + MEAN, size, mode="bilinear")[0, 0]
         item = F.pad(item, (left, SIDE - size - left, top, SIDE - size - top))
         mask = item > 0.08
-        if mask.sum() < 40 or any((it & mask).sum() > 0.25 * it.sum() for it in masks):
+        if mask.sum() < 40 or any((other & mask).sum() > 0.25 * other.sum() for other in masks):
             continue
         tint = torch.from_numpy(random.uniform(0.5, 1, (3, 1, 1))).float()
         picture = torch.where(mask, 0.15 + 0.85 * item * tint, picture)
-        masks = [*(it & ~mask for it in masks), mask]
+        masks = [*(other & ~mask for other in masks), mask]
         classes.append(int(labels[index]) + 1)  # class 0 is the background
     stacked = torch.stack(masks) if masks else torch.zeros(0, SIDE, SIDE, dtype=torch.bool)
     return picture, stacked, torch.tensor(classes, dtype=torch.int64)

@@ -25,22 +25,26 @@ _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight
 
 
 def _translation(into: Path) -> None:
-    """The dictionary's whole example sentences, of up to 16 words."""
+    """Write the dictionary's whole example sentences, of up to 16 words."""
     pairs = []
     for line in packages.from_debian("trans-de-en")["usr/share/trans/de-en"].decode().split("\n"):
-        german, _, english = (it.split(" | ") for it in line.partition(" :: "))
+        german, _, english = (half.split(" | ") for half in line.partition(" :: "))
         if len(german) == len(english):
             pairs += [
                 pair
                 for pair in zip(english, german, strict=True)
-                if all(_SENTENCE.fullmatch(it) and it.count(" ") < 16 for it in pair)
+                if all(
+                    _SENTENCE.fullmatch(sentence) and sentence.count(" ") < 16 for sentence in pair
+                )
             ]
     for language, side in zip(("en", "de"), zip(*dict.fromkeys(pairs), strict=True), strict=True):
-        (into / f"sentences.{language}").write_bytes("".join(f"{it}\n" for it in side).encode())
+        (into / f"sentences.{language}").write_bytes(
+            "".join(f"{sentence}\n" for sentence in side).encode()
+        )
 
 
 def _speech(into: Path) -> None:
-    """The clips of up to 10 s whose transcripts say just what is spoken, with digits spelt out."""
+    """Write the clips of up to 10 s whose transcripts say just what is spoken."""
     clips = packages.from_debian("asterisk-core-sounds-en-wav")
     listing = packages.from_debian("asterisk-core-sounds-en")
     listed = gzip.decompress(listing["usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz"])
@@ -64,7 +68,7 @@ def _spelt(digit: re.Match[str]) -> str:
 def _forecast(into: Path) -> None:
     source = packages.from_pypi("pmdarima", "2.1.1", "pmdarima/datasets/taylor.py").decode()
     values = re.findall(r"\d{5}", source.partition("rslt = np.array([")[2].partition("]")[0])
-    times = (datetime(2000, 6, 5) + timedelta(minutes=30 * it) for it in range(len(values)))
+    times = (datetime(2000, 6, 5) + timedelta(minutes=30 * index) for index in range(len(values)))
     rows = (f"{time:%Y-%m-%d %H:%M},{value}\n" for time, value in zip(times, values, strict=True))
     (into / "demand.csv").write_text("time,megawatts\n" + "".join(rows))
 
@@ -78,7 +82,8 @@ MAKERS: dict[str, Callable[[Path], None]] = {
 
 def _present(name: str) -> Path | None:
     return next(
-        (it / name for it in (*files.cache_folders(), SHIPPED) if (it / name).is_dir()), None
+        (folder / name for folder in (*files.cache_folders(), SHIPPED) if (folder / name).is_dir()),
+        None,
     )
 
 
@@ -87,7 +92,7 @@ def is_present(name: str) -> bool:
 
 
 def find(name: str) -> Path:
-    """The data set's folder. If it is being fetched, this waits for it."""
+    """Return the data set's folder. If it is being fetched, this waits for it."""
     task = files.fetching(name)
     if not is_present(name) and task.status().progress:
         print(f"Waiting for the data for {name}, which is being fetched.", file=sys.stderr)

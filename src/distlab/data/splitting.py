@@ -7,21 +7,28 @@ from distlab.core.findings import BadInput
 
 
 def hold_out(*keys: Sequence[str | bytes], share: float, most: int) -> tuple[list[int], list[int]]:
-    """The indices to train on, and those held out. Each of `keys` has a key for every sample.
+    """Return the indices to train on, and those held out. Each of `keys` has a key for every
+    sample.
 
     Samples that agree in any key stay together. Content decides, so files may come in any order.
     """
-    digests = [[hashlib.sha256(repr(it).encode()).digest() for it in each] for each in keys]
+    digests = [[hashlib.sha256(repr(sample).encode()).digest() for sample in each] for each in keys]
     distinct = sorted(set(digests[0]))
     chosen = set(distinct[: max(1, min(most, round(share * len(distinct))))])
-    held = {index for index, it in enumerate(digests[0]) if it in chosen}
+    held = {index for index, digest in enumerate(digests[0]) if digest in chosen}
     while True:
-        trained = [{it for index, it in enumerate(each) if index not in held} for each in digests]
-        leaks = {it for it in held for n, each in enumerate(digests) if each[it] in trained[n]}
+        trained = [
+            {digest for index, digest in enumerate(each) if index not in held} for each in digests
+        ]
+        leaks = {
+            index for index in held for n, each in enumerate(digests) if each[index] in trained[n]
+        }
         if not leaks:
             break
         held -= leaks
     order = sorted(range(len(digests[0])), key=lambda index: [each[index] for each in digests])
     if not 0 < len(held) < len(order):
         raise BadInput(f"The data has too few different samples to hold any out: {len(distinct)}.")
-    return [it for it in order if it not in held], [it for it in order if it in held]
+    return [index for index in order if index not in held], [
+        index for index in order if index in held
+    ]

@@ -50,16 +50,16 @@ class _Copies:
             self.on_purpose |= self.trained_apart
             self.apart = None
         # After training, one rank may well load other weights to evaluate.
-        elif first.moment or len({bool(it.step) for it in row.values()}) > 1:
+        elif first.moment or len({bool(weights.step) for weights in row.values()}) > 1:
             self.apart = self.apart or row
             self.trained_apart |= not first.updated
 
 
 def _differing(row: dict[int, Weights]) -> list[str]:
-    first, *others = (it.sums for it in row.values())
-    if any(it.keys() != first.keys() for it in others):
+    first, *others = (weights.sums for weights in row.values())
+    if any(sums.keys() != first.keys() for sums in others):
         return []  # these are not the same model
-    return [name for name in first if any(it[name] != first[name] for it in others)]
+    return [name for name in first if any(sums[name] != first[name] for sums in others)]
 
 
 class Audit:
@@ -89,7 +89,9 @@ class Audit:
     def findings(self, locate: Locate) -> list[Finding]:
         def lines(sites: Iterable[tuple[int, Site]]) -> tuple[Location, ...]:
             return tuple(
-                it for rank, site in sites for it in locate(rank, site[:1]) or [Location(rank)]
+                place
+                for rank, site in sites
+                for place in locate(rank, site[:1]) or [Location(rank)]
             )
 
         found = [self._diverged(), self._not_sharded(), self._same_order(), self._padded()]
@@ -114,9 +116,9 @@ class Audit:
                 continue
             row = dict(sorted(copies.apart.items()))
             first, names = next(iter(row.values())), _differing(row)
-            usual = Counter(str(it.sums) for it in row.values()).most_common(1)[0][0]
-            odd = [rank for rank, it in row.items() if str(it.sums) != usual]
-            if len(steps := {it.step for it in row.values()}) > 1:
+            usual = Counter(str(weights.sums) for weights in row.values()).most_common(1)[0][0]
+            odd = [rank for rank, weights in row.items() if str(weights.sums) != usual]
+            if len(steps := {weights.step for weights in row.values()}) > 1:
                 when = f"from step {min(steps) or 1}, which not every rank took"
                 fix = (
                     "Every rank must call `optimizer.step()`, or none. To skip a step, decide "
@@ -145,7 +147,7 @@ class Audit:
                 f"{name_ranks(row.keys() - odd)}: {listed}"
             )
             return _Fault(
-                "replicas-diverged", message, fix, [(r, it.site) for r, it in row.items()]
+                "replicas-diverged", message, fix, [(r, weights.site) for r, weights in row.items()]
             )
         return None
 
@@ -170,7 +172,7 @@ class Audit:
 
     def _same_batches(self, first: int, second: int) -> tuple[str, Site, Site] | None:
         theirs = self._trained[second]
-        pairs = [(it, theirs[n]) for n, it in self._trained[first].items() if n in theirs]
+        pairs = [(mine, theirs[n]) for n, mine in self._trained[first].items() if n in theirs]
         same = [(a, b) for a, b in pairs if (a.inputs, a.loss) == (b.inputs, b.loss)]
         if not same or len(same) < 0.9 * len(pairs):
             return None
@@ -178,12 +180,16 @@ class Audit:
         return said, same[0][0].site, same[0][1].site
 
     def _same_epoch(self, *ranks: int) -> tuple[str, Site, Site] | None:
-        firsts = [next((it for it in self._epochs[rank] if it.sketch), None) for rank in ranks]
+        firsts = [
+            next((epoch for epoch in self._epochs[rank] if epoch.sketch), None) for rank in ranks
+        ]
         a, b = firsts
         if not a or not b or min(len(a.sketch), len(b.sketch)) < FEWEST:
             return None
         sample = sorted(a.sketch | b.sketch)[:SKETCH]
-        shared = sum(it in a.sketch and it in b.sketch for it in sample) / len(sample)
+        shared = sum(checksum in a.sketch and checksum in b.sketch for checksum in sample) / len(
+            sample
+        )
         if a.shard is None or a.shard == b.shard:
             if shared > 0.8:
                 return "In one epoch, each of them goes through the same data.", a.site, b.site
@@ -198,7 +204,7 @@ class Audit:
     def _repeats(self) -> Iterator[tuple[int, Epoch]]:
         for rank, epochs in sorted(self._epochs.items()):
             previous: dict[int, Epoch] = {}
-            for epoch in (it for it in epochs if it.use == "training"):
+            for epoch in (epoch for epoch in epochs if epoch.use == "training"):
                 before, previous[epoch.dataset] = previous.get(epoch.dataset), epoch
                 # Another optimizer means another experiment, which may rightly use the same seed.
                 if (
@@ -222,18 +228,20 @@ class Audit:
             f"The {epoch.sampler} shuffles, but two epochs in a row had the same order\nThe model "
             "sees the same batches again, which slows learning.",
             fix,
-            [(rank, it.site) for rank, it in repeats],
+            [(rank, repeat.site) for rank, repeat in repeats],
         )
 
     def _padded(self) -> "_Fault | None":
-        trains = any(it.use == "training" for epochs in self._epochs.values() for it in epochs)
+        trains = any(
+            epoch.use == "training" for epochs in self._epochs.values() for epoch in epochs
+        )
         trains |= bool(self._trained)
         passes: dict[tuple[int, Site], dict[int, tuple[int, int]]] = defaultdict(dict)
         for rank, epochs in sorted(self._epochs.items()):
-            for it in epochs:
-                scored = it.use == "evaluation" or (it.use == "unknown" and not trains)
-                if scored and it.shard is not None:
-                    passes[it.length, it.site].setdefault(it.shard, (rank, it.drawn))
+            for epoch in epochs:
+                scored = epoch.use == "evaluation" or (epoch.use == "unknown" and not trains)
+                if scored and epoch.shard is not None:
+                    passes[epoch.length, epoch.site].setdefault(epoch.shard, (rank, epoch.drawn))
         for (length, site), shards in passes.items():
             if (drawn := sum(count for _, count in shards.values())) > length:
                 return _Fault(

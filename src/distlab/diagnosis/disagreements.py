@@ -48,16 +48,16 @@ _TWO_BACKENDS = (
 
 
 def places(rank: int, site: Site, activity: str, locate: Locate) -> list[Location]:
-    """The line that makes the call, then the user's lines that led to it."""
+    """Return the line that makes the call, then the user's lines that led to it."""
     first, *callers = locate(rank, site) or [Location(rank)]
     return [
         replace(first, activity=activity),
-        *(replace(it, activity=_CALLER) for it in callers if it.source != "main()"),
+        *(replace(caller, activity=_CALLER) for caller in callers if caller.source != "main()"),
     ]
 
 
 def describe(call: Issued, world_size: int) -> str:
-    """As in "recv from rank 1", or "all_reduce among ranks 0, 2"."""
+    """Describe a call, as in "recv from rank 1" or "all_reduce among ranks 0, 2"."""
     if call.operation in ("send", "recv"):
         peer = "any rank" if call.peer is None else f"rank {call.peer}"
         tag = f", tag {call.stream}" if call.stream else ""
@@ -76,13 +76,13 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
     if len(operations) > 1 and name != "send and recv":
         message, fix = "The ranks are in different collectives", _order_fix(calls, rows)
         different = tuple(sorted(operations))
-    elif said := _by_rank(calls, lambda it: it.dtype):
+    elif said := _by_rank(calls, lambda call: call.dtype):
         message = f"The ranks pass different dtypes to {name}\n{said}"
         fix = (
             "Convert them to one dtype. `torch.tensor(0)` is int64, and `torch.tensor(0.5)` "
             "float32."
         )
-    elif _by_rank(calls, lambda it: str(sizes(it))):
+    elif _by_rank(calls, lambda call: str(sizes(call))):
         message = f"The ranks pass tensors of different sizes to {name}\n{_by_rank(calls, _shapes)}"
         same_line = len({call.site[:1] for call in calls.values()}) == 1 or len(operations) > 1
         fix = (
@@ -91,10 +91,10 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
             if same_line
             else f"These are different calls that have met. {_order_fix(calls, rows)}"
         )
-    elif len(operations) == 1 and (said := _by_rank(calls, lambda it: f"root {it.peer}")):
+    elif len(operations) == 1 and (said := _by_rank(calls, lambda call: f"root {call.peer}")):
         message = f"The ranks name different roots for {name}\n{said}"
         fix = "`src` and `dst` are the same number on every rank: the root's, not the rank's own."
-    elif said := _by_rank(calls, lambda it: it.reduction):
+    elif said := _by_rank(calls, lambda call: call.reduction):
         message = f"The ranks ask {name} for different reductions\n{said}"
         fix = f"Pass the same `op` on every rank. {_SAME_ORDER}"
     else:
@@ -113,7 +113,9 @@ def explain_devices(row: Row, world_size: int, locate: Locate) -> list[Finding]:
     calls = dict(sorted(row.items()))
     rows = _calling_rows(calls, world_size, locate)
     name = " and ".join(sorted({call.operation for call in calls.values()}, reverse=True))
-    said = _by_rank(calls, lambda it: "CUDA, through NCCL" if it.on_gpu else "CPU, through Gloo")
+    said = _by_rank(
+        calls, lambda call: "CUDA, through NCCL" if call.on_gpu else "CPU, through Gloo"
+    )
     fix = "Put the tensor on one kind of device on every rank, with `.to(device)`."
     if name == "barrier":
         fix = "Pass `device_ids` on every rank, or on none."
@@ -124,15 +126,17 @@ def explain_devices(row: Row, world_size: int, locate: Locate) -> list[Finding]:
 def explain_stuck(
     stuck: Mapping[int, Wait], gone: Mapping[int, Issued | None], world_size: int, locate: Locate
 ) -> list[Finding]:
-    """`gone` has the ranks that have finished, each with the last call that it made."""
+    """Explain ranks that wait for ever. `gone` has the finished ranks, each with its last call."""
     calls = {rank: wait.calls[0].call for rank, wait in sorted(stuck.items())}
     rows = _waiting_rows(stuck, world_size, locate)
     kinds = {call.operation for call in calls.values()}
     different: tuple[str, ...] = ()
-    if lost := [it for wait in stuck.values() for it in wait.calls if it.lost]:
-        for it in lost:
-            if it.lost and it.call.peer is not None:
-                rows += places(it.call.peer, it.lost.site[:1], "isend, never waited for", locate)
+    if lost := [call for wait in stuck.values() for call in wait.calls if call.lost]:
+        for pending in lost:
+            if pending.lost and pending.call.peer is not None:
+                rows += places(
+                    pending.call.peer, pending.lost.site[:1], "isend, never waited for", locate
+                )
         code, message = "deadlock", "A message was lost, and its receiver would wait for ever"
         fix = (
             "Gloo drops a send when its handle is freed. Keep the handle, and call `.wait()` on it."
@@ -159,8 +163,8 @@ def explain_stuck(
             )
         if kinds <= {"send", "recv"}:
             fix = "Every send needs one receive with the same tag, and the other way round."
-    elif all(isinstance(it.stream, str) for it in calls.values()) and not _by_rank(
-        calls, lambda it: str(it.group)
+    elif all(isinstance(call.stream, str) for call in calls.values()) and not _by_rank(
+        calls, lambda call: str(call.group)
     ):
         code, message = "collective-mismatch", "The ranks are in different collectives"
         fix, different = _order_fix(calls, rows), tuple(sorted(kinds))
@@ -191,7 +195,7 @@ def explain_stuck(
 def note_slow(
     waiting: Mapping[int, Wait], busy: Mapping[int, Site], now: float, size: int, locate: Locate
 ) -> Finding:
-    """Who waits for whom, in a run that goes on."""
+    """Say who waits for whom, in a run that goes on."""
     rows = _waiting_rows(waiting, size, locate)
     rows += [row for rank in busy for row in places(rank, busy[rank][:1], "running", locate)]
     awaited = busy.keys() or {rank for wait in waiting.values() for rank in wait.absent}
@@ -219,16 +223,20 @@ def note_crossed(left: Mapping[int, Wait], size: int, locate: Locate) -> Finding
 
 
 def _never_called(stuck: Mapping[int, Wait]) -> set[int]:
-    pending = (it for wait in stuck.values() for it in wait.calls)
-    return {rank for it in pending for rank in it.absent - it.partners.keys()}
+    pending = (call for wait in stuck.values() for call in wait.calls)
+    return {rank for entry in pending for rank in entry.absent - entry.partners.keys()}
 
 
 def _messages_fix(waiting: Mapping[int, Wait]) -> str:
-    """The fix for NCCL's sends and receives, if the ranks wait for any."""
-    pending = [it for wait in waiting.values() for it in wait.calls if it.call.on_gpu]
-    if any(it.call.pairwise != other.pairwise for it in pending for other in it.partners.values()):
+    """Return the fix for NCCL's sends and receives, if the ranks wait for any."""
+    pending = [call for wait in waiting.values() for call in wait.calls if call.call.on_gpu]
+    if any(
+        entry.call.pairwise != other.pairwise
+        for entry in pending
+        for other in entry.partners.values()
+    ):
         return _BATCH_BOTH
-    return _BATCH if any(it.call.operation in ("send", "recv") for it in pending) else ""
+    return _BATCH if any(entry.call.operation in ("send", "recv") for entry in pending) else ""
 
 
 def _callers_last(rows: Sequence[Location]) -> tuple[Location, ...]:
@@ -254,10 +262,12 @@ def _waiting_rows(waiting: Mapping[int, Wait], world_size: int, locate: Locate) 
 
 
 def _deeper_causes(calls: Row, locate: Locate) -> list[Finding]:
-    """A rank may be out of step only because something else had gone wrong on it."""
+    """Return what had already gone wrong on a rank, if that is why it is out of step."""
     if unused := {rank: call for rank, call in calls.items() if call.unused}:
-        rows = [it for rank, call in unused.items() for it in locate(rank, call.site[:1])]
-        return [endings.unused_parameters({rank: it.unused for rank, it in unused.items()}, rows)]
+        rows = [row for rank, call in unused.items() for row in locate(rank, call.site[:1])]
+        return [
+            endings.unused_parameters({rank: call.unused for rank, call in unused.items()}, rows)
+        ]
     raised = [(rank, call.handling) for rank, call in calls.items() if call.handling]
     if raised and len(raised) < len(calls):
         finding = endings.first_exception(raised)

@@ -32,7 +32,7 @@ _SIGNAL_FIXES = {
 }
 _EXCEPTION_FIXES = {
     r"out of memory|can't allocate memory|MemoryError": "Use a smaller batch, or accumulate "
-    "gradients over several small ones. Mixed precision and activation checkpointing save memory too.",
+    "gradients over several small ones. Mixed precision saves memory too.",
     r"shared memory|shm|No space left on device.*torch_": _SIGNAL_FIXES["SIGBUS"],
     r"initialize the default process group twice": "The process group is ready when your code "
     "starts, so leave out init_process_group here.",
@@ -48,8 +48,13 @@ def is_echo(error: Raised) -> bool:
 
 
 def explain_failure(states: Sequence[RankState], oom_kills: int = 0) -> list[Finding]:
-    """Findings for ranks that died or raised. `oom_kills` is the kernel's count, for just now."""
-    dead = [it for it in states if it.exit_code is not None and not it.raised and not it.finished]
+    """Return findings for ranks that died or raised. `oom_kills` is the kernel's count, for just
+    now."""
+    dead = [
+        state
+        for state in states
+        if state.exit_code is not None and not state.raised and not state.finished
+    ]
     raised = [(state.rank, state.raised) for state in states if state.raised]
     causes = [(rank, error) for rank, error in raised if not is_echo(error)]
     findings = _deaths(dead, oom_kills)
@@ -58,7 +63,7 @@ def explain_failure(states: Sequence[RankState], oom_kills: int = 0) -> list[Fin
         cut_off = name_ranks(rank for rank, _ in raised)
         message = f"{name_ranks(left).capitalize()} had finished and gone when {cut_off} called"
         fix = "Every rank must call the same collectives in the same order, to the very end."
-        places = (it for rank, error in raised for it in user_lines(rank, error.frames, 2))
+        places = (line for rank, error in raised for line in user_lines(rank, error.frames, 2))
         findings.append(Finding("rank-missing", "error", message, fix, tuple(places)))
     elif causes or not findings:
         findings.append(first_exception(causes or raised))
@@ -99,7 +104,8 @@ def _deaths(dead: Sequence[RankState], oom_kills: int) -> list[Finding]:
 
 
 def first_exception(raised: Sequence[tuple[int, Raised]]) -> Finding:
-    """The earliest exception, shown once for all the ranks that raised it on the same line."""
+    """Return the earliest exception, shown once for all the ranks that raised it on the same
+    line."""
     _, first = min(raised, key=lambda pair: pair[1].time)
     alike = [
         rank for rank, error in raised if (error.kind, error.frames) == (first.kind, first.frames)
@@ -111,9 +117,11 @@ def first_exception(raised: Sequence[tuple[int, Raised]]) -> Finding:
         place for rank in alike for place in user_lines(rank, first.frames, 4) or [Location(rank)]
     ]
     if first.unused:
-        return unused_parameters({rank: it.unused for rank, it in raised if it.unused}, places)
+        return unused_parameters(
+            {rank: error.unused for rank, error in raised if error.unused}, places
+        )
     if _MISMATCH.search(first.text):
-        everywhere = [it for rank, error in raised for it in user_lines(rank, error.frames, 2)]
+        everywhere = [line for rank, error in raised for line in user_lines(rank, error.frames, 2)]
         fix = "Every rank must pass the same shapes, dtypes and root, and build the same model."
         message = f"The ranks disagree about a collective\n{text}"
         return Finding(
@@ -148,7 +156,7 @@ def explain_timeout(states: Sequence[RankState], seconds: float) -> Finding:
             lines = user_lines(state.rank, state.stack, 1) or [
                 Location(state.rank, activity="running")
             ]
-            places += [replace(it, activity=state.activity or it.activity) for it in lines]
+            places += [replace(line, activity=state.activity or line.activity) for line in lines]
     fix = (
         "A rank that is shown in a call is waiting for the others to make it too. Look at what "
         "those are doing. If the work is only slow, allow more time."

@@ -18,7 +18,7 @@ _NOT_THE_USERS = (
 
 @cache
 def is_user_code(file: str) -> bool:
-    """Whether a file is the user's, as against a library's or ours."""
+    """Return whether a file is the user's, as against a library's or ours."""
     return not file.startswith(_NOT_THE_USERS) and not re.search("/(site|dist)-packages/", file)
 
 
@@ -62,6 +62,6 @@ class RankState:
 
 
 def user_lines(rank: int, frames: tuple[Frame, ...], most: int) -> list[Location]:
-    """The innermost `most` lines that the user wrote."""
+    """Return the innermost `most` lines that the user wrote."""
     lines = dict.fromkeys(frame for frame in frames if frame.in_user_code)  # recursion repeats them
     return [Location(rank, frame.file, frame.line, frame.source) for frame in lines][-most:]

@@ -108,58 +108,65 @@ class Ledger:
         """Drop the NCCL calls that are sure to end, so that a long wait is cheap to look at."""
         for rank, left in streams.unfinished(self.gpu_queues).items():
             queue, last, open_ = self.gpu_queues[rank], self.last_on_main.get(rank), map(id, left)
-            keep = {*open_, *(id(it) for it in queue if last and start_together(it.call, last))}
-            self.gpu_queues[rank] = deque((it for it in queue if id(it) in keep), _KEPT_GPU_CALLS)
+            keep = {
+                *open_,
+                *(id(entry) for entry in queue if last and start_together(entry.call, last)),
+            }
+            self.gpu_queues[rank] = deque(
+                (entry for entry in queue if id(entry) in keep), _KEPT_GPU_CALLS
+            )
 
     def pending(self, rank: int) -> list[Pending]:
-        """This rank's unanswered calls, oldest first. Any that we are unsure of are left out."""
+        """Return this rank's unanswered calls, oldest first. Any that we are unsure of are left
+        out."""
         found = [
             Pending(row[rank], absent)
             for queue in self._queues.values()
             for row in queue.rows
             if rank in row and (absent := self._absent(queue, row, row[rank]))
         ]
-        return sorted([*found, *self._open_to_anybody(rank)], key=lambda it: it.call.time)
+        return sorted([*found, *self._open_to_anybody(rank)], key=lambda entry: entry.call.time)
 
     def paired_in_vain(self, rank: int) -> list[Pending]:
-        """This rank's last call, if it has its partners and yet may never end: one in a group
-        whose name other ranks took for another, a receive whose sender let go of it, or a
+        """Return this rank's last call, if it has its partners and yet may never end: one in a
+        group whose name other ranks took for another, a receive whose sender let go of it, or a
         message that NCCL sends on one communicator and expects on another."""
         last = self.last_on_main.get(rank)
         if last and len(self._named[self._worlds[rank], last.group.name]) > 1:
             return [Pending(last, frozenset())]  # the two groups' connections may be crossed
         if last and last.on_gpu:
             return [
-                Pending(it.call, frozenset(it.row) - {rank}, partners=it.row)
-                for it in self.gpu_queues[rank]
-                if start_together(it.call, last)
-                and len({call.pairwise for call in it.row.values()}) > 1
+                Pending(entry.call, frozenset(entry.row) - {rank}, partners=entry.row)
+                for entry in self.gpu_queues[rank]
+                if start_together(entry.call, last)
+                and len({call.pairwise for call in entry.row.values()}) > 1
             ]
         row = self._delivering.get(rank, {})
         if rank in row and row[rank] is last:
-            sends = (it for it in row.values() if it.time in self.dropped)
+            sends = (call for call in row.values() if call.time in self.dropped)
             return [Pending(row[rank], frozenset(), send) for send in sends]
         return []
 
     def setting_up(self, rank: int) -> list[Pending]:
-        """This rank's last call, if some ranks have yet to make the group's NCCL communicator."""
+        """Return this rank's last call, if some ranks have yet to make the group's NCCL
+        communicator."""
         last = self.last_on_main.get(rank)
         if last and (absent := frozenset(last.group.ranks) - self._set_up[last.group]):
             return [Pending(last, absent)]
         return []
 
     def across_backends(self, rank: int, call: Issued) -> Row:
-        """This call and other ranks' unanswered ones, if they differ only in the device."""
+        """Return this call and other ranks' unanswered ones, if they differ only in the device."""
         wanted = {"send": "recv", "recv": "send"}.get(call.operation, call.operation)
         twins = {
-            other: it.call
+            other: entry.call
             for other in call.group.ranks
-            for it in reversed(self.pending(other))
-            if rank in it.absent
-            and (it.call.group, it.call.operation) == (call.group, wanted)
+            for entry in reversed(self.pending(other))
+            if rank in entry.absent
+            and (entry.call.group, entry.call.operation) == (call.group, wanted)
             and (call.operation not in _POINT_TO_POINT or call.peer == other)
-            and it.call.on_gpu != call.on_gpu
-            and sizes(it.call) == sizes(call)
+            and entry.call.on_gpu != call.on_gpu
+            and sizes(entry.call) == sizes(call)
         }
         return {rank: call, **twins} if twins else {}
 
@@ -208,12 +215,12 @@ class Ledger:
                 yield Pending(call, frozenset(call.group.ranks) - {rank})
 
     def _unclaimed_sends(self, group: Group, receiver: int, stream: int | str) -> int:
-        queues = (self._queues.get((group, stream, False, it, receiver)) for it in group.ranks)
+        queues = (self._queues.get((group, stream, False, rank, receiver)) for rank in group.ranks)
         return sum(queue.ahead[queue.members[0]] for queue in queues if queue)
 
 
 def start_together(call: Issued, other: Issued) -> bool:
-    """Whether two of a rank's calls are the same one, or of one batch."""
+    """Return whether two of a rank's calls are the same one, or of one batch."""
     return call is other or (bool(call.batch) and call.batch == other.batch)
 
 

@@ -30,7 +30,7 @@ class Wait:
 
     @property
     def absent(self) -> frozenset[int]:
-        return frozenset().union(*(it.absent for it in self.calls))
+        return frozenset().union(*(call.absent for call in self.calls))
 
 
 class _Gpus:
@@ -47,9 +47,9 @@ class _Gpus:
     @cached_property
     def at_best(self) -> dict[int, streams.Stall]:
         stopped = {
-            rank: it.stopped
-            for rank, it in self._samples.items()
-            if it.stopped is not None and it.asleep >= SETTLE_SECONDS
+            rank: sample.stopped
+            for rank, sample in self._samples.items()
+            if sample.stopped is not None and sample.asleep >= SETTLE_SECONDS
         }
         return streams.stalls(self._queues, stopped)
 
@@ -61,7 +61,7 @@ class _Gpus:
 def waits(
     ledger: Ledger, samples: Mapping[int, StackSample], awaiting: Mapping[int, Awaiting], now: float
 ) -> dict[int, Wait]:
-    """The ranks that have been waiting for other ranks for a while."""
+    """Return the ranks that have been waiting for other ranks for a while."""
     found, gpus = {}, _Gpus(ledger, samples)
     for rank, since in ledger.progress.items():
         if now - since < SETTLE_SECONDS:
@@ -69,7 +69,9 @@ def waits(
         sample, horovod, wait = samples.get(rank), awaiting.get(rank), None
         if horovod and horovod.call:
             pending = ledger.pending(rank)
-            calls = [it for it in pending if (it.call.group, it.call.stream) == horovod.call]
+            calls = [
+                entry for entry in pending if (entry.call.group, entry.call.stream) == horovod.call
+            ]
             wait = Wait(horovod.site, tuple(calls), max(since, horovod.time))
         elif sample and sample.time - since >= SETTLE_SECONDS and sample.waits:
             if sample.asleep >= SETTLE_SECONDS:
@@ -93,10 +95,12 @@ def _seen_waiting(ledger: Ledger, gpus: _Gpus, rank: int, sample: StackSample) -
     if kind == "setup":  # the journal has only a part of the batch, which may look like a deadlock
         return Wait(sample.site, tuple(ledger.setting_up(rank)), since)
     if kind == "last":
-        calls = [it for it in ledger.pending(rank) if last and start_together(it.call, last)]
+        calls = [
+            entry for entry in ledger.pending(rank) if last and start_together(entry.call, last)
+        ]
         calls = calls or ledger.paired_in_vain(rank)
         connecting = any(
-            it.call.on_gpu and (it.call.operation == "send" or it.partners) for it in calls
+            call.call.on_gpu and (call.call.operation == "send" or call.partners) for call in calls
         )
         sure = not connecting or sample.time - since >= CONNECT_SECONDS
         if calls or not (last and last.on_gpu):
@@ -109,13 +113,17 @@ def _seen_waiting(ledger: Ledger, gpus: _Gpus, rank: int, sample: StackSample) -
 
 def _calls_of(stall: streams.Stall | None) -> tuple[Pending, ...]:
     return tuple(
-        Pending(it.call, absent, partners={rank: it.row[rank] for rank in absent & it.row.keys()})
-        for it, absent in (stall.calls if stall else ())
+        Pending(
+            entry.call,
+            absent,
+            partners={rank: entry.row[rank] for rank in absent & entry.row.keys()},
+        )
+        for entry, absent in (stall.calls if stall else ())
     )
 
 
 def stuck(waiting: Mapping[int, Wait], finished: Set[int], helped: Set[int]) -> dict[int, Wait]:
-    """Those that will never go on. Ranks in `helped` have other threads, which may answer calls."""
+    """Return the ranks that will never go on. Those in `helped` have threads that may answer."""
     left = {rank: wait for rank, wait in waiting.items() if wait.sure and rank not in finished}
     while True:
         silent = (finished | left.keys()) - helped
@@ -126,22 +134,22 @@ def stuck(waiting: Mapping[int, Wait], finished: Set[int], helped: Set[int]) -> 
 
 
 def abandoned_on_gpu(ledger: Ledger, gone: Set[int], now: float) -> dict[int, Wait]:
-    """NCCL's calls wait on the GPU while Python runs on, and one never joined is fatal."""
+    """Return the NCCL calls that only finished ranks could join. Python runs on past them."""
     found: dict[int, Wait] = {}
     for rank, since in ledger.progress.items():
         if gone and rank not in gone and now - since >= SETTLE_SECONDS:
-            for it in ledger.pending(rank):
-                if it.call.on_gpu and it.absent <= gone:
-                    found.setdefault(rank, Wait(it.call.site, (it,), since))
+            for entry in ledger.pending(rank):
+                if entry.call.on_gpu and entry.absent <= gone:
+                    found.setdefault(rank, Wait(entry.call.site, (entry,), since))
     return found
 
 
 def left_on_gpu(ledger: Ledger, stopped: Mapping[int, float] | None) -> dict[int, Wait]:
-    """When every rank has finished: the NCCL calls that never did. See `streams.stalls`."""
+    """Return the NCCL calls that never ran, once every rank has finished. See `streams.stalls`."""
     stalled = streams.stalls(ledger.gpu_queues, stopped)
     found = {}
     for rank in ledger.gpu_queues:
-        unanswered = tuple(it for it in ledger.pending(rank) if it.call.on_gpu)
+        unanswered = tuple(entry for entry in ledger.pending(rank) if entry.call.on_gpu)
         if calls := unanswered or _calls_of(stalled.get(rank)):
             found[rank] = Wait(calls[0].call.site, calls, 0.0)
     return found

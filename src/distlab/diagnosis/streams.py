@@ -51,18 +51,18 @@ def unfinished(queues: Mapping[int, Iterable[Queued]]) -> dict[int, list[Queued]
 
 
 def _run(left: dict[int, list[Queued]], stopped: Mapping[int, float] | None) -> dict[int, Stall]:
-    unstarted = {(rank, it.call.time) for rank in left for it in left[rank]}
+    unstarted = {(rank, entry.call.time) for rank in left for entry in left[rank]}
     needs = {
-        (rank, it.call.time): needed
+        (rank, entry.call.time): needed
         for rank, queue in left.items()
-        for it, needed in _needs(rank, queue, stopped)
+        for entry, needed in _needs(rank, queue, stopped)
     }
     found: dict[int, Stall] = {}
     before = None
     while before != (before := (len(unstarted), sum(map(len, left.values())))):
         for rank, queue in left.items():
             found[rank] = _advance(rank, queue, needs, unstarted)
-    return {rank: it for rank, it in found.items() if it.calls}
+    return {rank: stall for rank, stall in found.items() if stall.calls}
 
 
 def _advance(
@@ -81,9 +81,9 @@ def _advance(
         if busy.get(communicator := _communicator(call), batch) == batch:
             unstarted.discard((rank, call.time))
             absent = frozenset(
-                it
-                for it in needs[rank, call.time]
-                if it not in row or (it, row[it].time) in unstarted
+                peer
+                for peer in needs[rank, call.time]
+                if peer not in row or (peer, row[peer].time) in unstarted
             )
             if not absent:
                 del queue[index]
@@ -101,9 +101,11 @@ def _communicator(call: Issued) -> object:
 def _needs(
     rank: int, queue: list[Queued], stopped: Mapping[int, float] | None
 ) -> Iterable[tuple[Queued, tuple[int, ...]]]:
-    """Each call, with the ranks without which it can't end."""
+    """Yield each call, with the ranks that it needs in order to end."""
     moment = (stopped or {}).get(rank)
-    awaited = {_communicator(it.call): it.call.time for it in queue if it.held == moment}
+    awaited = {
+        _communicator(entry.call): entry.call.time for entry in queue if entry.held == moment
+    }
     for entry in queue:
         call = entry.call
         is_in_the_way = (

@@ -61,13 +61,14 @@ class Contest:
 
 
 def close(got: Any, expected: Any, tolerance: float = 1e-4) -> bool:
-    """Whether numbers, tensors or lists of them agree, in shape too. Anything else does not."""
+    """Return whether numbers, tensors or lists of them agree, in shape too. Anything else does
+    not."""
     if isinstance(expected, list | tuple):
         alike = isinstance(got, list | tuple) and len(got) == len(expected)
         return alike and all(close(a, b, tolerance) for a, b in zip(got, expected, strict=True))
     if expected is None or not isinstance(got, torch.Tensor | Real):
         return got is expected
-    a, b = (torch.as_tensor(it, dtype=torch.float64).detach() for it in (got, expected))
+    a, b = (torch.as_tensor(value, dtype=torch.float64).detach() for value in (got, expected))
     scale = float(b.abs().max()) if b.numel() else 0.0
     return a.shape == b.shape and torch.allclose(a, b, rtol=0, atol=tolerance * scale + 1e-12)
 
@@ -77,18 +78,18 @@ def scaled(tensors: Sequence[torch.Tensor | None], factor: float) -> list[torch.
 
 
 def number(value: Any, function: str) -> float:
-    """The one number that an answer returned."""
+    """Return the one number that an answer returned."""
     if isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1):
         return float(value.item() if isinstance(value, torch.Tensor) else value)
     raise wrong_type(value, function, "one number")
 
 
 def named_numbers(value: Any, function: str, names: Sequence[str]) -> dict[str, float]:
-    """The dict of numbers that an answer returned, in the order of `names`."""
+    """Return the dict of numbers that an answer returned, in the order of `names`."""
     wanted = f"a dict with a number for each of {', '.join(map(repr, names))}"
     if not isinstance(value, Mapping):
         raise wrong_type(value, function, wanted)
-    if set(value) != set(names) or not all(isinstance(it, Real) for it in value.values()):
+    if set(value) != set(names) or not all(isinstance(entry, Real) for entry in value.values()):
         said = f"{function} returned {brief(value)}."
         raise Mistake("wrong-keys", said, f"It should return {wanted}.")
     return {name: float(value[name]) for name in names}
@@ -109,7 +110,7 @@ def wrong_type(value: Any, function: str, wanted: str) -> Mistake:
 
 
 def brief(value: Any) -> str:
-    """A value, short enough for one line."""
+    """Return a value, short enough for one line."""
     if isinstance(value, torch.Tensor):
         values = ", ".join(f"{each:.4g}" for each in value.flatten()[:6].tolist())
         return f"[{values}{', ...' * (value.numel() > 6)}]"

@@ -93,7 +93,9 @@ class _Placing(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if hasattr(func, "overloadpacket") or not isinstance(result, torch.Tensor):
             return result
-        moved = func is torch.Tensor.to and not all(isinstance(it, torch.dtype) for it in args[1:])
+        moved = func is torch.Tensor.to and not all(
+            isinstance(argument, torch.dtype) for argument in args[1:]
+        )
         # A tensor made from a list is on the CPU, even if the list holds GPU tensors.
         from_list = func in (torch.tensor, torch.as_tensor) and isinstance(args[0], list | tuple)
         storage = result.untyped_storage()
@@ -128,7 +130,7 @@ class _Communicating:
 
 
 def _callers() -> dict[str, FrameType]:
-    """The functions of torch.distributed that are running, by name."""
+    """Return the functions of torch.distributed that are running, by name."""
     found, frame = {}, sys._getframe().f_back
     while frame:
         if frame.f_code.co_filename.endswith("distributed_c10d.py"):

@@ -23,7 +23,7 @@ class Call:
 
 @contextmanager
 def each_operator(listener: Callable[[Any, Any], None]) -> Iterator[None]:
-    """Meanwhile, call `listener(operator, arguments)` before each of torch's operators runs."""
+    """Call `listener(operator, arguments)` before each of torch's operators in this block."""
     private.OPERATOR_LOG.require()
 
     class Mode(private.dispatch_mode.value):  # type: ignore[name-defined]

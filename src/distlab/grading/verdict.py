@@ -52,7 +52,7 @@ class Verdict:
         return "\n  ".join([f"{MARKS[self.status]} {self.headline}", *self.lines])
 
     def _ipython_display_(self) -> None:
-        """`check` has shown it already."""
+        """Show nothing, since `check` has shown it already."""
 
 
 def is_blank(failure: RunFailed) -> bool:
@@ -109,7 +109,7 @@ def assess(
 def _observe(
     observe: Callable[[Any, Any], Any], cases: Sequence[Any], on_nccl: bool, answer: Any, seed: int
 ) -> list[Any]:
-    """On a rank: return what it saw in each case, and how the answer communicated."""
+    """Run on a rank. Return what it saw in each case, and how the answer communicated."""
     import torch
 
     from distlab.grading import nccl

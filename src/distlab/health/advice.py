@@ -31,12 +31,12 @@ class Report:
     def as_json(self) -> dict[str, object]:
         return {
             "ok": self.ok,
-            "findings": [asdict(it) for it in self.findings],
+            "findings": [asdict(finding) for finding in self.findings],
             "facts": asdict(self.facts),
         }
 
     def _ipython_display_(self) -> None:
-        """`doctor` has shown it already."""
+        """Show nothing, since `doctor` has shown it already."""
 
 
 def advise(facts: Facts, further: Iterable[Finding] = ()) -> Report:
@@ -75,7 +75,7 @@ def _other_build(facts: Facts, flavour: str) -> str:
 
 
 def _gpu_access(facts: Facts) -> Iterator[Finding]:
-    """Why there are no GPUs to use, or fewer than the machine has."""
+    """Say why there are no GPUs to use, or fewer than the machine has."""
     if not facts.cards:
         if not facts.usable_gpus:
             yield _no_card(facts)
@@ -91,16 +91,16 @@ def _gpu_access(facts: Facts) -> Iterator[Finding]:
         return
     needed, version = OLDEST_DRIVER.get(int(facts.cuda.split(".")[0]), 0), driver.split(".")[0]
     old = [
-        it
-        for it in facts.cards
-        if it.capability
+        card
+        for card in facts.cards
+        if card.capability
         and facts.architectures
-        and not build_supports(it.capability, list(facts.architectures))
+        and not build_supports(card.capability, list(facts.architectures))
     ]
     if old and (capability := old[0].capability):
         too_new = all(
-            divmod(int(it.partition("_")[2].rstrip("af")), 10) < capability
-            for it in facts.architectures
+            divmod(int(architecture.partition("_")[2].rstrip("af")), 10) < capability
+            for architecture in facts.architectures
         )
         fix = f"To use it, {_other_build(facts, 'cuda' if too_new else 'cu126')}."
         yield Finding(

@@ -71,7 +71,7 @@ class Facts:
 
 def gather(folder: Path | None = None) -> Facts:
     folder = folder or learner_folder()
-    existing = next(it for it in (folder, *folder.parents) if os.path.exists(it))  # noqa: PTH110 (never raises)
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
     torch, cuda = horovod_build.torch_build()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     usable, architectures = 0, []
@@ -97,7 +97,9 @@ def gather(folder: Path | None = None) -> Facts:
         folder=str(folder),
         folder_error=_write_error(existing),
         folder_is_temporary=host.ends_with_container(folder),
-        free_disk={str(it): shutil.disk_usage(it).free for it in (existing, tempfile.gettempdir())},
+        free_disk={
+            str(path): shutil.disk_usage(path).free for path in (existing, tempfile.gettempdir())
+        },
         leaks=_leaks(),
         busy_ports=_busy_ports(),
         has_compiler=bool(loopback.compiler()),
@@ -116,7 +118,7 @@ def _cards() -> tuple[Card, ...]:
     cards = []
     for name, total, free, driver, *capability in query(f"{fields},compute_cap") or query(fields):
         major, _, minor = "".join(capability).partition(".")
-        memory = (int(it) << 20 if it.isdigit() else 0 for it in (total, free))
+        memory = (int(text) << 20 if text.isdigit() else 0 for text in (total, free))
         cards.append(
             Card(
                 name,
@@ -138,16 +140,24 @@ def _write_error(folder: Path) -> str:
 
 
 def _leaks() -> dict[str, list[str]]:
-    """Packages that come from ~/.local or PYTHONPATH, and hide the environment's own."""
+    """Return packages that come from ~/.local or PYTHONPATH, and hide the environment's own."""
     outside = [site.getusersitepackages(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     outside = [
-        it for it in outside if it and it in sys.path and not Path(__file__).is_relative_to(it)
+        path
+        for path in outside
+        if path and path in sys.path and not Path(__file__).is_relative_to(path)
     ]
     own = {
-        it.name for it in metadata.distributions(path=[it for it in sys.path if it not in outside])
+        distribution.name
+        for distribution in metadata.distributions(
+            path=[path for path in sys.path if path not in outside]
+        )
     }
     hiding = {
-        path: sorted({it.name for it in metadata.distributions(path=[path])} & own - {None})
+        path: sorted(
+            {distribution.name for distribution in metadata.distributions(path=[path])}
+            & own - {None}
+        )
         for path in outside
     }
     return {path: names for path, names in hiding.items() if names}

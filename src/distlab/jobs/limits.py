@@ -6,16 +6,16 @@ from distlab.jobs import units
 from distlab.jobs.spec import Job, Limits
 
 _SHOWN = {
-    "nodes": lambda it: f"{it:g} nodes",
-    "gpus_per_node": lambda it: f"{it:g} GPUs",
-    "cpus_per_node": lambda it: f"{it:g} CPUs",
-    "memory_per_node": lambda it: f"{units.as_size(round(it))} of memory",
-    "time": lambda it: units.as_clock(round(it)),
+    "nodes": lambda count: f"{count:g} nodes",
+    "gpus_per_node": lambda count: f"{count:g} GPUs",
+    "cpus_per_node": lambda count: f"{count:g} CPUs",
+    "memory_per_node": lambda size: f"{units.as_size(round(size))} of memory",
+    "time": lambda seconds: units.as_clock(round(seconds)),
 }
 
 
 def exceeded(asked: Mapping[str, float | None], limits: Limits) -> Iterator[tuple[str, str]]:
-    """Each key of `asked` that is over its limit, with a sentence about it."""
+    """Yield each key of `asked` that is over its limit, with a sentence about it."""
     for key, value in asked.items():
         if value is not None and (limit := getattr(limits, key)) is not None and value > limit:
             yield (

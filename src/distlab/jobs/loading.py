@@ -50,9 +50,9 @@ def validate(model: type[_Model], document: Document, name: object) -> _Model:
         return model.model_validate(document.value)
     except ValidationError as failure:
         # A mistyped key also makes the right one missing, so it comes first.
-        error = min(failure.errors(), key=lambda it: it["type"] != "extra_forbidden")
+        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     route, why = _explain(model, error)
-    key = ".".join(str(it) for it in route if it != "[key]")
+    key = ".".join(str(part) for part in route if part != "[key]")
     raise BadInput(f"{name}, line {document.line(route)}: {' '.join(key.split())}: {why}")
 
 
@@ -60,7 +60,7 @@ def _explain(model: type[Section], error: Mapping[str, Any]) -> tuple[Route, str
     route = tuple(error["loc"])
     if error["type"] == "extra_forbidden":
         keys, typed = list(_section(model, route[:-1]).model_fields), str(route[-1]).lower()
-        begun = [it for it in keys if it.startswith(typed.replace("-", "_"))]
+        begun = [key for key in keys if key.startswith(typed.replace("-", "_"))]
         nearest = begun or difflib.get_close_matches(typed, keys, n=1, cutoff=0)
         return route, f"there is no such key. Did you mean {nearest[0]}?"
     if error["input"] is None:
@@ -73,10 +73,10 @@ def _explain(model: type[Section], error: Mapping[str, Any]) -> tuple[Route, str
 
 
 def _section(model: type[Section], route: Route) -> type[Section]:
-    for key in (it for it in route if isinstance(it, str)):
+    for key in (part for part in route if isinstance(part, str)):
         hint = model.model_fields[key].annotation
-        kinds = (it for it in (hint, *get_args(hint)) if isinstance(it, type))
-        model = next(it for it in kinds if issubclass(it, Section))
+        kinds = (kind for kind in (hint, *get_args(hint)) if isinstance(kind, type))
+        model = next(kind for kind in kinds if issubclass(kind, Section))
     return model
 
 
@@ -85,13 +85,13 @@ def load_job(path: str | Path) -> Job:
 
 
 def load_site(name: str | None, beside: str | Path = "") -> Site:
-    """`name` is a file, or a profile in sites/ next to the file `beside`, or one of ours."""
+    """Load a site profile: a file, one in sites/ next to the file `beside`, or one of ours."""
     if name is None:
         return Site()
     here = Path(beside).parent
     folders = (here / "sites", SITES)
-    for path in (*(it / f"{name}.yaml" for it in folders), Path(name), here / name):
+    for path in (*(folder / f"{name}.yaml" for folder in folders), Path(name), here / name):
         if os.path.isfile(path):  # noqa: PTH113 (never raises)
             return validate(Site, only(read(path) or [Document({})], path), path)
-    known = sorted({it.stem for folder in folders for it in folder.glob("*.yaml")})
+    known = sorted({path.stem for folder in folders for path in folder.glob("*.yaml")})
     raise BadInput(f"There is no site called {name!r}. Give a file, or one of: {', '.join(known)}.")

@@ -68,7 +68,7 @@ class LocalNodes:
         return (self._logs / f"node-{node}.log").read_text(errors="replace")
 
     def new_lines(self, node: int) -> list[str]:
-        """What a node has written since this was last asked."""
+        """Return what a node has written since this was last asked."""
         ended = self._nodes[node].poll() is not None
         with (self._logs / f"node-{node}.log").open("rb") as file:
             file.seek(self._read[node])
@@ -109,7 +109,8 @@ class LocalNodes:
             self.preempt(node)
 
     def wait_until(self, condition: Callable[[], object], seconds: float = 180) -> None:
-        """Raises RunFailed, with the end of the first node's log, if all end or time runs out."""
+        """Wait for a condition. If all nodes end or time runs out, raise RunFailed with a log's
+        end."""
         deadline = time.monotonic() + seconds
         while True:
             running = self.running

@@ -45,7 +45,7 @@ def _is_our_training(job: Job) -> bool:
 
 
 def export_command(job: Job, on_slurm: bool) -> list[str]:
-    """`copy` never deletes anything in the bucket, as `sync` would."""
+    """Return rclone's command. Its `copy` deletes nothing in the bucket, as `sync` would."""
     scheme, _, path = (job.export or "").partition("://")
     remote = ":s3,env_auth:" if scheme == "s3" else ":gcs,env_auth,bucket_policy_only:"
     if not (on_slurm or job.storage.claim or job.outputs):

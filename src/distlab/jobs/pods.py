@@ -34,7 +34,11 @@ class Pod:
     @property
     def containers(self) -> list[tuple[Route, Mapping[str, Any]]]:
         listed = enumerate(self.spec["containers"])
-        return [((*self.route, "containers", n), it) for n, it in listed if isinstance(it, dict)]
+        return [
+            ((*self.route, "containers", n), container)
+            for n, container in listed
+            if isinstance(container, dict)
+        ]
 
 
 def dig(value: Any, *keys: str | int) -> Any:
@@ -48,7 +52,7 @@ def items(value: Any, *keys: str) -> list[Any]:
 
 
 def mappings(value: Any, *keys: str) -> list[dict[str, Any]]:
-    return [it for it in items(value, *keys) if isinstance(it, dict)]
+    return [item for item in items(value, *keys) if isinstance(item, dict)]
 
 
 def command(container: Mapping[str, Any]) -> list[str]:
@@ -56,15 +60,15 @@ def command(container: Mapping[str, Any]) -> list[str]:
 
 
 def expand(text: str, known: Mapping[str, str]) -> str:
-    """As Kubernetes does: $(NAME) becomes its value if it has one, and $$ becomes $."""
-    return re.sub(r"\$\$|\$\((\w+)\)", lambda it: known.get(it[1], it[0]) if it[1] else "$", text)[
-        :100_000
-    ]
+    """Expand as Kubernetes does: $(NAME) becomes its value if it has one, and $$ becomes $."""
+    return re.sub(
+        r"\$\$|\$\((\w+)\)", lambda match: known.get(match[1], match[0]) if match[1] else "$", text
+    )[:100_000]
 
 
 def objects(document: Document) -> Iterator[tuple[Route, Any]]:
     if dig(document.value, "kind") == "List":
-        yield from ((("items", n), it) for n, it in enumerate(items(document.value, "items")))
+        yield from ((("items", n), item) for n, item in enumerate(items(document.value, "items")))
     else:
         yield (), document.value
 

@@ -35,7 +35,8 @@ _INHERITED = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SCANCEL|SCONT
 
 
 def folder() -> Path:
-    """One for each user and learner's folder. A socket needs a short path on a local disk."""
+    """Return one for each user and learner's folder. A socket needs a short path on a local
+    disk."""
     learner = hashlib.sha256(os.fsencode(learner_folder())).hexdigest()[:12]
     path = Path(f"/tmp/distlab-slurm-{os.getuid()}-{learner}")
     path.mkdir(mode=0o700, exist_ok=True)
@@ -45,7 +46,7 @@ def folder() -> Path:
 
 
 def missing() -> list[str]:
-    return [it for it in _PROGRAMS if not _find(it)]
+    return [program for program in _PROGRAMS if not _find(program)]
 
 
 def require() -> None:
@@ -61,7 +62,8 @@ def _find(program: str) -> str | None:
 
 
 def changes(environment: Mapping[str, str]) -> dict[str, str | None]:
-    """The variables to set, or with None to unset, so that Slurm's commands reach this cluster."""
+    """Return the variables to set, or with None to unset, so that Slurm's commands reach this
+    cluster."""
     cleared = dict.fromkeys(filter(_INHERITED.fullmatch, environment))
     confined = {}
     if is_up():  # srun listens too, for its tasks' output
@@ -104,7 +106,7 @@ def up() -> bool:
 
 @contextmanager
 def throwaway() -> Iterator[dict[str, str]]:
-    """A cluster of its own for this block. It gives the environment that reaches it."""
+    """Run a separate cluster for this block, and yield the environment that reaches it."""
     home = Path(tempfile.mkdtemp(prefix="distlab-slurm-", dir="/tmp"))
     supervisor = _start(home, os.getpid())  # if this fails the folder stays, for its log
     try:
@@ -130,18 +132,18 @@ def down() -> bool:
 
 
 def _environment(configuration: Path) -> dict[str, str]:
-    kept = {name: it for name, it in os.environ.items() if not _INHERITED.fullmatch(name)}
+    kept = {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
     return kept | loopback.variables(kept) | {"SLURM_CONF": str(configuration)}
 
 
 def _start(home: Path, owner: int) -> subprocess.Popen[bytes]:
-    """The supervisor, which ends with the process `owner`."""
+    """Start the supervisor, which ends with the process `owner`."""
     for _ in range(3):  # somebody may take a free port before Slurm does
         if supervisor := _try_start(home, owner):
             return supervisor
     said = (home / "log").read_text(errors="replace").splitlines()
-    fatal = [it for it in said if re.search("fatal|Error", it)]
-    last = fatal or [it for it in said if "error:" in it] or said or ["no reason given"]
+    fatal = [line for line in said if re.search("fatal|Error", line)]
+    last = fatal or [line for line in said if "error:" in line] or said or ["no reason given"]
     raise BadInput(f"The practice cluster did not start: {last[-1]}. See {home / 'log'}.")
 
 
@@ -212,7 +214,7 @@ def _configure(home: Path) -> None:
         f"SLURM_CONF={home}/slurm.conf",
     )
     (prolog := home / "prolog.sh").write_text(
-        "#!/bin/sh\n" + "".join(f"echo export {shlex.quote(it)}\n" for it in variables)
+        "#!/bin/sh\n" + "".join(f"echo export {shlex.quote(variable)}\n" for variable in variables)
     )
     prolog.chmod(0o700)
     settings = {
@@ -227,7 +229,7 @@ def _configure(home: Path) -> None:
 
 
 def _owner() -> int:
-    """The notebook's kernel or JupyterLab that we run in, else the site's job step. 0 for none."""
+    """Return the id of the kernel or JupyterLab around us, else of the site's job step, else 0."""
     for process in (psutil.Process(), *psutil.Process().parents()):
         with suppress(psutil.Error):
             words = " ".join(process.cmdline()[:4])

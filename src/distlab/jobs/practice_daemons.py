@@ -34,7 +34,7 @@ def supervise(home: Path, owner: int, munged: str, slurmctld: str, slurmd: str) 
 
     try:
         (socket := home / "munge.sock").unlink(missing_ok=True)
-        files = (f"--{it}-file={home}/run/munge.{it}" for it in ("key", "pid", "seed"))
+        files = (f"--{kind}-file={home}/run/munge.{kind}" for kind in ("key", "pid", "seed"))
         # Without --force it insists that every user can reach its socket. Here nobody else may.
         start(munged, "--foreground", "--force", f"--socket={socket}", *files)
         while not socket.exists() and daemons[0].poll() is None:
@@ -42,7 +42,7 @@ def supervise(home: Path, owner: int, munged: str, slurmctld: str, slurmd: str) 
         start(slurmctld, "-D")
         for node in ("n1", "n2"):
             start(slurmd, "-D", "-N", node)
-        ids = {it.pid for it in daemons}
+        ids = {daemon.pid for daemon in daemons}
         while not ending and _lives(watched) and ids.isdisjoint(processes.reap()):
             time.sleep(0.2)
     finally:

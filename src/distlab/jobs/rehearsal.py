@@ -36,7 +36,7 @@ _PATH = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', '')
 
 
 def rehearse_job(job: Job, say: Say, in_place: bool = False) -> bool:
-    """Stage, train and infer, in the present environment and in a copy of the present folder."""
+    """Run the steps stage, train and infer, in this environment and a copy of this folder."""
     nodes, ranks = job.nodes.min, job.ranks
     if nodes * ranks > max(SMALL * SMALL, host.cores()):
         nodes, ranks = min(nodes, SMALL), min(ranks, SMALL)
@@ -53,7 +53,9 @@ def rehearse_job(job: Job, say: Say, in_place: bool = False) -> bool:
             "--master-addr=127.0.0.1",
             f"--master-port={free_port()}",
         ]
-        steps = [it for it in ("stage", "train", "infer") if it == "train" or getattr(job, it)]
+        steps = [
+            step for step in ("stage", "train", "infer") if step == "train" or getattr(job, step)
+        ]
         for step in steps:
             _require_program(job.words(step)[0])
         folder, made = Path.cwd(), outputs.known(job)
@@ -78,14 +80,14 @@ def rehearse_job(job: Job, say: Say, in_place: bool = False) -> bool:
 
 
 def rehearse_manifest(documents: Sequence[Document], name: object, say: Say) -> bool:
-    """Each Job's and Pod's command, on the CPU. A temporary folder stands for each volume."""
+    """Run each Job's and Pod's command on the CPU. A temporary folder stands for each volume."""
     found = [
-        it for document in documents for it in pods.find(document) if it.kind in ("Job", "Pod")
+        pod for document in documents for pod in pods.find(document) if pod.kind in ("Job", "Pod")
     ]
     if not found:
         raise BadInput(f"{name} holds no Job or Pod to rehearse.")
     note = "A manifest is always rehearsed on the CPU."
-    if any(_asks_for_gpus(it) for pod in found for _, it in pod.containers):
+    if any(_asks_for_gpus(container) for pod in found for _, container in pod.containers):
         note += " To try GPUs, rehearse a job file. `distlab doctor` lists those that are here."
     say(note)
     with tempfile.TemporaryDirectory(prefix="distlab-") as scratch:
@@ -124,15 +126,17 @@ def _localised(
     scratch: str,
     redirection: sandbox.Redirection,
 ) -> list[str]:
-    """A pod's command, with this machine's addresses and folders in place of the cluster's."""
+    """Return a pod's command, with this machine's addresses and folders in place of the
+    cluster's."""
     mounts = {
-        str(it.get("mountPath")).rstrip("/") for it in pods.mappings(container, "volumeMounts")
+        str(mapping.get("mountPath")).rstrip("/")
+        for mapping in pods.mappings(container, "volumeMounts")
     }
     mounts -= {"/dev/shm", ""}
 
     def moved(text: str) -> str:
         either = "|".join(map(re.escape, mounts)) or "(?!)"
-        return re.sub(rf"(?<![\w/.:-])({either})(?![\w.-])", lambda it: scratch + it[0], text)
+        return re.sub(rf"(?<![\w/.:-])({either})(?![\w.-])", lambda match: scratch + match[0], text)
 
     for mount in mounts:
         Path(scratch + os.path.normpath(f"/{mount}")).mkdir(parents=True, exist_ok=True)
@@ -165,7 +169,7 @@ def _localised(
     folder = moved(str(container.get("workingDir", "")))
     folder = folder if folder.startswith(scratch) and ".." not in folder else scratch
     Path(folder).mkdir(parents=True, exist_ok=True)
-    variables = (f"{it}={moved(known[it])}" for it in known if it not in ("PATH", *_LOCAL))
+    variables = (f"{name}={moved(known[name])}" for name in known if name not in ("PATH", *_LOCAL))
     return ["env", f"--chdir={folder}", *variables, *line.split("\0")]
 
 
@@ -175,7 +179,7 @@ def _gpus(ranks: int, say: Say) -> list[str]:
     if why := found.why_too_few(ranks):
         say(f"{why}, so the rehearsal runs on the CPU. {gpus.DOCTOR}")
         return []
-    return [it.selector for it in found.usable]
+    return [gpu.selector for gpu in found.usable]
 
 
 def _require_program(program: str) -> None:

@@ -49,7 +49,7 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
     for flag, value, known in (("--to", target, TARGETS), ("--step", step, STEPS)):
         if value not in known:
             raise BadInput(f"{flag} must be one of {', '.join(known)}, not {value!r}.")
-    steps = [it for it in STEPS if it == "train" or getattr(job, it)]
+    steps = [step for step in STEPS if step == "train" or getattr(job, step)]
     if step not in steps:
         raise BadInput(f"the job has no `{step}` key.")
     for key, sentence in limits.exceeded(limits.asked_by(job), site.limits):

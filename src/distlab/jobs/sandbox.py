@@ -56,7 +56,7 @@ def redirected(job: Job, scratch: Path, in_a_copy: bool = False) -> Job:
 
 
 def _with_place_replaced(job: Job, real: str, temporary: str) -> Job:
-    """With no flag, the program is told its place in another way, or has it built in."""
+    """Replace the checkpoints' place in a command that has no flag for it."""
 
     def swap(text: str) -> str:
         name, equals, value = text.rpartition("=")
@@ -78,7 +78,7 @@ def _with_place_replaced(job: Job, real: str, temporary: str) -> Job:
 
 
 def needs_a_copy(job: Job) -> bool:
-    """Any other program may write anywhere in its folder."""
+    """Return whether a job runs a program that may write anywhere in its folder."""
     commands = (job.stage, job.command, job.infer)
     in_the_way = job.checkpoints and not job.checkpoints.flag
     return bool(in_the_way) or any(command and command[:2] not in _OURS for command in commands)

@@ -186,7 +186,7 @@ class Job(Section):
     checkpoints: Annotated[
         Checkpointing | None,
         BeforeValidator(
-            lambda it: {"to": it} if isinstance(it, str) else it,
+            lambda value: {"to": value} if isinstance(value, str) else value,
             json_schema_input_type=str | Checkpointing,
         ),
     ] = None
@@ -264,7 +264,7 @@ class Job(Section):
     def slug(self) -> str:
         """The name as both schedulers can take it. Names that lose characters still differ."""
         name = unicodedata.normalize("NFD", self.name)
-        letters = "".join(it for it in name.lower() if not unicodedata.combining(it))
+        letters = "".join(char for char in name.lower() if not unicodedata.combining(char))
         slug = re.sub(r"[^a-z0-9]+", "-", letters).strip("-")
         if re.fullmatch(r"[A-Za-z][A-Za-z0-9 _.-]{0,39}", name):
             return slug
@@ -276,7 +276,7 @@ class Job(Section):
         return {"train": self.gpus_per_node, "infer": min(self.gpus_per_node, 1)}.get(step, 0)
 
     def words(self, step: str) -> list[str]:
-        """The whole command of the step "train", "stage" or "infer"."""
+        """Return the whole command of the step "train", "stage" or "infer"."""
         words = list(self.command if step == "train" else getattr(self, step))
         if (saving := self.checkpoints) and saving.flag and step != "stage":
             words += [saving.flag, saving.to]

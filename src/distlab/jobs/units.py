@@ -16,7 +16,7 @@ _SUFFIXES = {"": 1.0, "m": 1e-3, "k": 1e3} | {
 
 
 def seconds(text: str) -> int:
-    """Of a job file's time. "30" and "12:00" are refused: to Slurm they are 30 and 12 minutes."""
+    """Read a job file's time. "30" and "12:00" are refused: to Slurm they are minutes."""
     text = text.strip().lower()[:40]
     if re.fullmatch(r"([0-9]+-)?[0-9]+:[0-5][0-9]:[0-5][0-9]", text):
         found = slurm_seconds(text) or 0
@@ -32,7 +32,7 @@ def seconds(text: str) -> int:
 
 
 def mebibytes(text: str) -> int:
-    """Of a job file's size. G is 1,024 M, as it is to Slurm, so 16G, 16GB and 16Gi are one size."""
+    """Read a job file's size. G is 1,024 M, as in Slurm, so 16G, 16GB and 16Gi are one size."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([mgt])i?b?", text.strip().lower())
     if not match or not float(match[1]):
         raise ValueError(f"{text!r} is not a size with its unit. Write 16G, 16Gi or 500M")
@@ -45,7 +45,7 @@ def as_clock(seconds: int) -> str:
 
 
 def as_size(mebibytes: int, suffix: str = "") -> str:
-    """With the suffix "i" for Kubernetes, to which a plain G is only 1,000,000,000 bytes."""
+    """Write a size. Kubernetes needs the suffix "i": its plain G is 1,000,000,000 bytes."""
     return f"{mebibytes}M{suffix}" if mebibytes % 1024 else f"{mebibytes // 1024}G{suffix}"
 
 
@@ -53,7 +53,7 @@ def slurm_seconds(text: str) -> int | None:
     match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
     if not match:
         return None
-    parts = [int(it) for it in match[2].split(":")]
+    parts = [int(part) for part in match[2].split(":")]
     scales = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     return int(match[1] or 0) * 86400 + sum(a * b for a, b in zip(parts, scales, strict=False))
 
@@ -64,6 +64,6 @@ def slurm_mebibytes(text: str) -> float | None:
 
 
 def quantity(value: object) -> float | None:
-    """A Kubernetes quantity, such as 500m or 16Gi."""
+    """Read a Kubernetes quantity, such as 500m or 16Gi."""
     match = re.fullmatch(r"([0-9]+\.?[0-9]*(?:[eE]\+?[0-9]{1,2})?)([A-Za-z]*)", str(value))
     return float(match[1]) * _SUFFIXES[match[2]] if match and match[2] in _SUFFIXES else None

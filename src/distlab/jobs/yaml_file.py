@@ -31,7 +31,7 @@ class Document:
 
 
 def parse(text: str, name: object, typed: bool) -> list[Document]:
-    """With `typed`, bare words become numbers and booleans as Kubernetes would make them.
+    """Parse YAML. With `typed`, bare words become numbers and booleans, as in Kubernetes.
 
     Without it they all stay text. YAML's own guesses turn 12:00:00 into 43200 and `no` into False.
     """

@@ -54,7 +54,9 @@ def look() -> Gpus:
     with warnings.catch_warnings(action="ignore"):  # we give the reason ourselves
         if not torch.cuda.is_available():
             return Gpus(why_none=_why_unavailable(visible))
-        cards = [torch.cuda.get_device_properties(it) for it in range(torch.cuda.device_count())]
+        cards = [
+            torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())
+        ]
     built = torch.cuda.get_arch_list()
     usable = tuple(
         Gpu(
@@ -94,7 +96,7 @@ def gpu_count() -> int:
 
 
 def build_supports(capability: tuple[int, int], architectures: list[str]) -> bool:
-    """Whether code built for `architectures` ("sm_80", "compute_90") runs on such a GPU."""
+    """Return whether code built for `architectures` ("sm_80", "compute_90") runs on such a GPU."""
     for architecture in architectures:
         kind, _, number = architecture.partition("_")
         built = divmod(int(number.rstrip("af")), 10)

@@ -59,7 +59,7 @@ def torch_label(version: str) -> str:
 
 
 def torch_build() -> tuple[str, str | None]:
-    """torch's version and its CUDA version, without the seconds that importing it takes."""
+    """Return torch's version and its CUDA version, without the seconds that importing it takes."""
     spec = util.find_spec("torch")
     if spec is None or spec.origin is None:
         raise BuildError("torch is not installed. Install it first.")
@@ -75,7 +75,7 @@ def installed_version() -> str | None:
 
 
 def problem() -> str | None:
-    """Why the installed Horovod can't be used, if we can tell without importing it."""
+    """Return why the installed Horovod can't be used, if we can tell without importing it."""
     version, torch = installed_version(), torch_build()[0]
     if version is None:
         return "Horovod is not installed"
@@ -112,7 +112,7 @@ def _system_toolkit(cuda: str) -> Path | None:
 
 
 def cached_wheel(target: Target, cache: Path) -> Path:
-    """Where `cache` keeps the wheel for this target, once there is one."""
+    """Return where `cache` keeps the wheel for this target, once there is one."""
     python = f"cp{sys.version_info.major}{sys.version_info.minor}"
     return cache / f"horovod-{target.version}-{python}-{python}-linux_{platform.machine()}.whl"
 

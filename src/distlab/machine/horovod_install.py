@@ -78,7 +78,7 @@ def _remove_leftovers() -> None:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    """A temporary folder. A link in the cache, made first, leads to it should we be killed."""
+    """Yield a temporary folder. A link in the cache leads to it, in case we are killed."""
     _remove_leftovers()
     folder = Path(tempfile.gettempdir(), f"distlab-horovod-{uuid.uuid4().hex[:12]}")
     try:
@@ -90,7 +90,7 @@ def _scratch() -> Iterator[Path]:
 
 
 def _run(command: list[object], scratch: Path, heard: Callable[[str], None]) -> bool:
-    """Whether the command succeeded. No compiler that it starts outlives us."""
+    """Run a command, and return whether it succeeded. No compiler that it starts outlives us."""
     with process_tree.start(
         command,
         env={**os.environ, "TMPDIR": str(scratch)},
@@ -107,7 +107,7 @@ def _run(command: list[object], scratch: Path, heard: Callable[[str], None]) -> 
 
 
 def _keep_priority() -> None:
-    """Where Linux schedules by session (see sched(7)), a new one forgets that we are nice."""
+    # Where Linux schedules by session (see sched(7)), a new one forgets that we are nice.
     with suppress(OSError):
         Path("/proc/self/autogroup").write_text(str(os.nice(0)))
 
@@ -133,7 +133,7 @@ def _loads(*paths: Path) -> bool:
 
 
 def _is_user_install() -> bool:
-    """As pip decides: in a shared environment that we can't write to, packages go in ~/.local."""
+    """Return whether packages go in ~/.local, as pip decides for a read-only environment."""
     return bool(site.ENABLE_USER_SITE) and not os.access(sysconfig.get_path("platlib"), os.W_OK)
 
 

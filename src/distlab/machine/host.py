@@ -20,7 +20,7 @@ LOST_WITH_CONTAINER = (
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's cgroup folders, version 1 or 2, and their parents: any may hold the limit."""
+    """Yield this process's cgroup folders and their parents, since any may hold the limit."""
     mount = ROOT / "sys/fs/cgroup"
     for line in _read(ROOT / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -38,7 +38,7 @@ def _read(path: Path) -> str:
 
 
 def cpu_quota() -> float | None:
-    """How many cores' worth of time the cgroup allows, as `docker run --cpus` sets it."""
+    """Return how many cores' worth of time the cgroup allows, as `docker run --cpus` sets it."""
     quotas = []
     for folder in _cgroups("cpu"):
         words = _read(folder / "cpu.max").split() or [
@@ -51,7 +51,7 @@ def cpu_quota() -> float | None:
 
 
 def cores() -> int:
-    """The cores to plan for: the CPU affinity, cut down to the quota."""
+    """Return the cores to plan for: the CPU affinity, cut down to the quota."""
     visible, quota = len(os.sched_getaffinity(0)), cpu_quota()
     return visible if quota is None else max(1, min(visible, math.floor(quota)))
 
@@ -63,7 +63,7 @@ def core_share(ours: int) -> float:
 
 
 def available_memory() -> int:
-    """Bytes that new processes can take, within the machine and within the cgroup."""
+    """Return bytes that new processes can take, within the machine and within the cgroup."""
     room = [psutil.virtual_memory().available]
     for folder in _cgroups("memory"):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
@@ -75,9 +75,12 @@ def available_memory() -> int:
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory: in this cgroup, if it counts them."""
+    """Return how many processes the kernel has killed for memory: in this cgroup, if it counts
+    them."""
     counters = [
-        it / name for it in _cgroups("memory") for name in ("memory.events", "memory.oom_control")
+        cgroup / name
+        for cgroup in _cgroups("memory")
+        for name in ("memory.events", "memory.oom_control")
     ]
     for path in [*counters, ROOT / "proc/vmstat"]:
         if found := re.search(r"^oom_kill (\d+)", _read(path), re.MULTILINE):
@@ -86,13 +89,15 @@ def oom_kills() -> int:
 
 
 def lacks_avx() -> bool:
-    """Whether this is an old or emulated x86 processor, on which Horovod's code would crash."""
+    """Return whether this is an old or emulated x86 processor, on which Horovod's code would
+    crash."""
     flags = set(_read(ROOT / "proc/cpuinfo").split())
     return "sse2" in flags and not flags >= {"avx", "fma", "f16c"}
 
 
 def in_container() -> str | None:
-    """The kind of container around this process: "singularity", "docker" (or podman) or None."""
+    """Return the kind of container around this process: "singularity", "docker" (or podman) or
+    None."""
     if os.environ.keys() & {"SINGULARITY_CONTAINER", "APPTAINER_CONTAINER"}:
         return "singularity"
     marked = (ROOT / ".dockerenv").exists() or (ROOT / "run/.containerenv").exists()
@@ -100,19 +105,19 @@ def in_container() -> str | None:
 
 
 def in_our_image() -> str | None:
-    """As `in_container`, but None in other people's containers, whose set-up we don't know."""
+    """Return the kind of container if it runs our image, whose set-up we know, and else None."""
     return (in_container() or "docker") if "DISTLAB_IMAGE" in os.environ else None
 
 
 def ends_with_container(folder: Path) -> bool:
-    """Whether `folder` is in our Docker image's own layer, and not on a volume."""
+    """Return whether `folder` is in our Docker image's own layer, and not on a volume."""
     folder = folder.resolve()
     on_volume = any(os.path.ismount(each) for each in (folder, *folder.parents[:-1]))
     return in_our_image() == "docker" and not on_volume
 
 
 def nvidia_smi(*arguments: str) -> str:
-    """What nvidia-smi prints, or "" where it is missing or fails."""
+    """Return what nvidia-smi prints, or "" where it is missing or fails."""
     with suppress(OSError, subprocess.SubprocessError):
         command = ["nvidia-smi", *arguments]
         return subprocess.run(
@@ -122,14 +127,14 @@ def nvidia_smi(*arguments: str) -> str:
 
 
 def free_gpu_memory() -> dict[str, int]:
-    """Free bytes by GPU UUID. Asking torch would open a CUDA context on each of them."""
+    """Return free bytes by GPU UUID. Asking torch would open a CUDA context on each of them."""
     table = nvidia_smi("--query-gpu=uuid,memory.free", "--format=csv,noheader,nounits")
     rows = (line.partition(", ") for line in table.splitlines())
     return {uuid.removeprefix("GPU-"): int(free) << 20 for uuid, _, free in rows if free.isdigit()}
 
 
 def cards_on_bus() -> int:
-    """The PCI bus shows a GPU even where there is no driver, or inside a container."""
+    """Count the NVIDIA cards on the PCI bus, which shows them even where there is no driver."""
     count = 0
     for device in (ROOT / "sys/bus/pci/devices").glob("*"):
         vendor, kind = (_read(device / name) for name in ("vendor", "class"))

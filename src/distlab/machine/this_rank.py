@@ -61,7 +61,7 @@ def choose_device(wished: str) -> tuple["torch.device", str]:
 
 
 def settle_device(wished: str) -> "torch.device":
-    """As `choose_device`, but say why it is the CPU, or refuse that if `wished` is "cuda"."""
+    """Choose the device. Say why it is the CPU, or refuse that if `wished` is "cuda"."""
     chosen, why = choose_device(wished)
     if why and wished == "cuda":
         raise BadInput(gpus.refusal(why))

@@ -82,7 +82,8 @@ def state_of(value: Any) -> tuple[int, int]:
 def as_function(
     source: str, filename: str, namespace: Mapping[str, Any], keep_result: bool
 ) -> Callable[[], Outcome]:
-    """A function that runs `source` in a rank. It keeps the last expression, or prints it."""
+    """Return a function that runs `source` in a rank. It keeps the last expression, or prints
+    it."""
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     tree = ast.parse(source, filename)
     needed, perhaps = names_used(tree, filename)
@@ -120,7 +121,8 @@ def _run(
 
 
 def names_used(tree: ast.Module, filename: str) -> tuple[set[str], set[str]]:
-    """The outside names that a cell needs, and those that it may need, depending on the path taken.
+    """Return the outside names that a cell needs, and those that it may need, depending on the path
+    taken.
 
     `model = DDP(model)` needs the notebook's `model`. `model = Net()` does not, however large the
     notebook's is. After `if rank == 0: model = Net()` we can't tell.

@@ -25,7 +25,7 @@ def explore(draw: Callable[..., object], **choices: Sequence[Any]) -> None:
         start = inspect.signature(draw).parameters[name].default
         kind = widgets.Dropdown if isinstance(values[0], str | bool) else widgets.SelectionSlider
         controls[name] = kind(
-            options=[(str(it), it) for it in values],
+            options=[(str(value), value) for value in values],
             value=start if start in values else values[0],
             description=name.replace("_", " "),
             style={"description_width": "110px"},
@@ -35,7 +35,7 @@ def explore(draw: Callable[..., object], **choices: Sequence[Any]) -> None:
             controls[name].continuous_update = False  # a picture takes longer than a mouse's move
 
     def chosen() -> dict[str, Any]:
-        return {name: it.value for name, it in controls.items()}
+        return {name: control.value for name, control in controls.items()}
 
     def redraw(_: object) -> None:
         try:
@@ -57,20 +57,20 @@ def _picture(draw: Callable[..., object], values: Mapping[str, Any]) -> tuple[by
     with figures.collected() as shown, redirect_stdout(io.StringIO()) as printed:
         draw(**values)
     text = printed.getvalue().strip()
-    drawn = [it for it, _ in shown] + ([_caption(text)] if text or not shown else [])
+    drawn = [figure for figure, _ in shown] + ([_caption(text)] if text or not shown else [])
     return *_stacked(drawn), "\n".join([*(title for _, title in shown), text]).strip()
 
 
 def _caption(text: str) -> Figure:
-    lines = [it for line in text.splitlines() for it in textwrap.wrap(line, 92)]
+    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 92)]
     drawn = figures.figure(height=0.15 + 0.19 * len(lines))
     drawn.text(0.01, 0.5, "\n".join(lines), va="center", fontsize=10, parse_math=False)
     return drawn
 
 
 def _stacked(drawn: Sequence[Figure]) -> tuple[bytes, int]:
-    parts = [Image.open(io.BytesIO(figures.png(it))) for it in drawn]
-    size = max(it.width for it in parts), sum(it.height for it in parts)
+    parts = [Image.open(io.BytesIO(figures.png(figure))) for figure in drawn]
+    size = max(part.width for part in parts), sum(part.height for part in parts)
     whole, top = Image.new("RGB", size, "white"), 0
     for part in parts:
         whole.paste(part, (0, top))

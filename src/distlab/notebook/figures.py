@@ -48,14 +48,14 @@ def shown_width(drawn: Figure) -> int:
 
 
 def bundle(drawn: Figure, description: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A figure as Jupyter's data and metadata."""
+    """Return a figure as Jupyter's data and metadata."""
     metadata = {"image/png": {"width": shown_width(drawn), "alt": description}}
     return {"image/png": png(drawn), "text/plain": description}, metadata
 
 
 @contextmanager
 def collected() -> Iterator[list[tuple[Figure, str]]]:
-    """Meanwhile, figures and their descriptions are kept and not shown."""
+    """Keep the figures of this block and their descriptions, in place of showing them."""
     _collecting.append([])
     try:
         yield _collecting[-1]

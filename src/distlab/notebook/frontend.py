@@ -20,7 +20,8 @@ def rank_colour(rank: int) -> str:
 
 
 def _server() -> dict[str, Any]:
-    """What the Jupyter server that started this kernel has recorded of itself, if there is one."""
+    """Return what the Jupyter server that started this kernel has recorded of itself, if there is
+    one."""
     if pid := os.environ.get("JPY_PARENT_PID"):
         from jupyter_core.paths import jupyter_runtime_dir
 
@@ -30,13 +31,13 @@ def _server() -> dict[str, Any]:
 
 
 def lab_link(page: str) -> str:
-    """A link through JupyterLab's own port, which holds however that port is published."""
+    """Return a link through JupyterLab's own port, which holds however that port is published."""
     base_url = _server().get("base_url") or os.environ.get("JUPYTERHUB_SERVICE_PREFIX", "/")
     return f"{base_url}{page}"
 
 
 def download_link(file: Path) -> str | None:
-    """None if the file is outside the folder that Jupyter serves."""
+    """Return a link that downloads a file, or None if it is outside Jupyter's folder."""
     root = Path(_server().get("root_dir") or file.parent)
     # Jupyter follows a link that leads out of its folder, so the paths as named come first.
     for path, folder in ((file, root), (file.resolve(), root.resolve())):
@@ -58,7 +59,7 @@ def _templates(package: str) -> Any:
 
 
 def render(template: str, package: str = "distlab.notebook", **values: Any) -> str:
-    """Styles in these templates are inline, since Jupyter strips <style> from saved notebooks."""
+    """Fill in a template. Its styles are inline, since Jupyter strips <style> when it saves."""
     return _templates(package).get_template(template).render({"rank_colour": rank_colour, **values})
 
 

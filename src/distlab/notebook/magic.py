@@ -113,7 +113,7 @@ def ranks(shell: Any, line: str, cell: str) -> None:
 
 
 def _label_stand_in(result: Any) -> None:
-    """A number that a cell prints may come from data that a much earlier cell loaded."""
+    # A number that a cell prints may come from data that a much earlier cell loaded.
     if stand_in.is_used():
         from distlab.notebook.notices import notice
 

@@ -64,7 +64,7 @@ class Panel(Reporter):
             return
         self._refresh_at = now + REFRESH_SECONDS
         doing = f"running for {now - self._began:.0f} s"
-        if slowest := min(self._latest.values(), key=lambda it: it.step, default=None):
+        if slowest := min(self._latest.values(), key=lambda scalars: scalars.step, default=None):
             doing += f" · step {slowest.step:,}"
             if slowest.total_steps:
                 doing += f" of {slowest.total_steps:,}"

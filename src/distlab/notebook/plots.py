@@ -40,7 +40,7 @@ def lines(
             if 0 < high < 300 * low:  # powers of ten alone would leave it nearly bare
                 axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(_PLAIN)
-    if len(positions := sorted({it for points in series.values() for it in points})) <= 10:
+    if len(positions := sorted({point for points in series.values() for point in points})) <= 10:
         axes.set_xticks(positions)
         axes.set_xticks([], minor=True)
     if "y" not in log and axes.dataLim.y0 >= 0:
@@ -53,7 +53,7 @@ def lines(
 def bars(
     rows: Mapping[str, float | Mapping[str, float]], *, title: str, x: str, limit: float = 0
 ) -> None:
-    """One horizontal bar a row. A row that is itself a dict is stacked from its parts.
+    """Draw a horizontal bar for each row. A row that is a dict is stacked from its parts.
 
     A dashed line marks the `limit`.
     """
@@ -87,8 +87,8 @@ def timeline(ranks: Sequence[Sequence[tuple[str, float, float]]], *, title: str)
     for row, (rank, name) in enumerate(rows):
         spans = [
             ((start - origin) * 1e3, max(end - start, thinnest) * 1e3)
-            for it, start, end in ranks[rank]
-            if it == name
+            for label, start, end in ranks[rank]
+            if label == name
         ]
         axes.broken_barh(
             spans, (row - 0.36, 0.72), facecolor=rank_colour(rank), edgecolor="white", linewidth=0.6

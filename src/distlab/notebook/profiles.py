@@ -14,13 +14,13 @@ from distlab.profiling.summary import Summary, summarize
 
 
 def tick(longest: float) -> float:
-    """A round number, of which four reach past `longest`."""
+    """Return a round distance between an axis's ticks, such that four reach past `longest`."""
     unit = 10 ** math.floor(math.log10(max(longest, 1) / 4))
-    return next(unit * it for it in (1, 2, 2.5, 5, 10) if 4 * unit * it >= longest)
+    return next(unit * factor for factor in (1, 2, 2.5, 5, 10) if 4 * unit * factor >= longest)
 
 
 def per_step(summary: Summary, kind: str) -> dict[str, float]:
-    """Microseconds a step and rank, for the `kind` of costs that are among the largest on every rank."""
+    """Return the microseconds a step of each cost that is among the largest on every rank."""
     ranks = [
         {cost.name: cost.total_us / len(rank.steps) for cost in getattr(rank, kind)}
         for rank in summary.ranks

@@ -30,7 +30,7 @@ class _Audit:
         self._module_call = nn.Module.__call__
 
     def safely(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """A program that the audit does not understand must still run."""
+        """Run an action of the audit. If it fails, the audit stops and the program goes on."""
         if not self._working or not journal.is_open() or torch.compiler.is_compiling():
             return None
         try:

@@ -110,15 +110,17 @@ class DataAudit:
         return not self._inputs and (self._backwards < COMPARED_BATCHES or bool(sketching))
 
     def model_called(self, module: nn.Module, arguments: Any) -> None:
-        """The first module to be called after a batch or a backward pass is the model."""
+        """Note a call of the model: the first module called after a batch or a backward pass."""
         tensors = [
-            it for it in private.tree_leaves(arguments) if type(it) is torch.Tensor and it.dim()
+            leaf
+            for leaf in private.tree_leaves(arguments)
+            if type(leaf) is torch.Tensor and leaf.dim()
         ]
         if self._current and not self._current.trained:
             self._current.scored = True
         if torch.is_grad_enabled() and tensors and next(module.parameters(), None) is not None:
             self._inputs = (
-                [it for it in tensors if it.layout == torch.strided],
+                [tensor for tensor in tensors if tensor.layout == torch.strided],
                 module,
                 journal.here(),
             )
@@ -132,17 +134,18 @@ class DataAudit:
         if not inputs or not inputs[0]:
             return
         tensors, module, site = inputs
-        rows = [_bytes_by_row(it) for it in tensors if it.numel()]
+        rows = [_bytes_by_row(tensor) for tensor in tensors if tensor.numel()]
         if current and current is self._sketched:
-            alike = [it for it in rows if len(it) == len(rows[0])]
+            alike = [row for row in rows if len(row) == len(rows[0])]
             current.samples += map(_checksum, zip(*alike, strict=True))
         # A constant input is a placeholder, not a sample.
         if self._backwards <= COMPARED_BATCHES and any(
-            (it != it.flatten()[:1]).any() for it in tensors
+            (tensor != tensor.flatten()[:1]).any() for tensor in tensors
         ):
             # The same inputs with other targets give another loss. So would dropout.
             random = any(
-                "Dropout" in type(it).__name__ and getattr(it, "p", 0) for it in module.modules()
+                "Dropout" in type(layer).__name__ and getattr(layer, "p", 0)
+                for layer in module.modules()
             )
             usable = type(loss) is torch.Tensor and loss.numel() == 1 and not random
             summed = _checksum(_bytes_by_row(loss.reshape(1))) if usable else None
@@ -178,7 +181,7 @@ def _checksum(pieces: Iterable[Any]) -> int:
 
 
 def _fsdp_ranks(module: nn.Module) -> tuple[int, ...]:
-    """FSDP's weights are no copies, but its ranks are data-parallel."""
+    """Return the data-parallel ranks of an FSDP model, or none for any other model."""
     for part in module.modules():
         if type(part).__name__ == "FullyShardedDataParallel":
             return tuple(dist.get_process_group_ranks(part.process_group))  # type: ignore[arg-type]

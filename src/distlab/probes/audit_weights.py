@@ -42,13 +42,13 @@ class _Model:
         place = group, calls_torch.issued[group]
         self.moments = Counter({place: self.moments[place] + 1})
         moment = () if last else (place[1], self.moments[place])
-        sums = {name: _checksum(it) for name, it in self.parameters.items()}
+        sums = {name: _checksum(parameter) for name, parameter in self.parameters.items()}
         self.site = self.site if last else journal.here()
         journal.write(Weights(group, self.name, moment, self.steps, updated, sums, self.site))
 
 
 def _checksum(tensor: torch.Tensor) -> int:
-    """Of the bits: copies that have had the same updates are equal to the last one."""
+    """Add up a tensor's bits. Copies that have had the same updates agree in every bit."""
     flat = tensor.detach().reshape(-1)
     if not flat.untyped_storage().nbytes():
         return 0
@@ -57,7 +57,11 @@ def _checksum(tensor: torch.Tensor) -> int:
 
 def _plain(parameters: Iterable[tuple[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
     kinds = (torch.nn.Parameter, torch.Tensor)
-    return {name: it for name, it in parameters if it.requires_grad and type(it) in kinds}
+    return {
+        name: tensor
+        for name, tensor in parameters
+        if tensor.requires_grad and type(tensor) in kinds
+    }
 
 
 class WeightsAudit:
@@ -76,7 +80,8 @@ class WeightsAudit:
         if group := calls_torch.identify(ddp.process_group):
             named = ddp.module.named_parameters()
             self._add(
-                lambda: group, _plain(it for it in named if it[0] not in ddp.parameters_to_ignore)
+                lambda: group,
+                _plain(pair for pair in named if pair[0] not in ddp.parameters_to_ignore),
             )
             journal.write(DataParallel(group.ranks))
 
@@ -84,10 +89,10 @@ class WeightsAudit:
         if not (group := calls_torch.identify(call.group)) or not call.tensors:
             return
         if call.operation == "all_reduce" and len(self._reduced) < 10_000:
-            dense = (it for it in call.tensors if not it.is_sparse)
-            self._reduced += [(group, it.data_ptr(), it.numel()) for it in dense]
+            dense = (tensor for tensor in call.tensors if not tensor.is_sparse)
+            self._reduced += [(group, tensor.data_ptr(), tensor.numel()) for tensor in dense]
         training = self.sharded_data or self._guessed
-        if training and sum(it.numel() for it in call.tensors) > _METRIC_ELEMENTS:
+        if training and sum(tensor.numel() for tensor in call.tensors) > _METRIC_ELEMENTS:
             self._exchanges = True
             while self._guessed:
                 journal.write(Retracted(self._guessed.pop().name))
@@ -119,15 +124,18 @@ class WeightsAudit:
         return model
 
     def _recognise(self, optimizer: Any) -> list[_Model]:
-        given = [it for group in optimizer.param_groups for it in group["params"]]
+        given = [tensor for group in optimizer.param_groups for tensor in group["params"]]
         ids = set(map(id, given))
         if known := [
-            it for it in self._models if not ids.isdisjoint(map(id, it.parameters.values()))
+            model
+            for model in self._models
+            if not ids.isdisjoint(map(id, model.parameters.values()))
         ]:
             return known
         names = getattr(optimizer, private.HOROVOD_PARAMETER_NAMES, {})
         own = _plain(
-            (names.get(it) or f"parameter {n} {tuple(it.shape)}", it) for n, it in enumerate(given)
+            (names.get(tensor) or f"parameter {n} {tuple(tensor.shape)}", tensor)
+            for n, tensor in enumerate(given)
         )
         if names and "horovod.torch" in sys.modules:
             from distlab.probes import calls_horovod
@@ -146,14 +154,19 @@ class WeightsAudit:
         return [model]
 
     def _averaged_in(self, parameters: Iterable[torch.Tensor]) -> Group | None:
-        """The group in which every gradient was all-reduced, singly or in one flat bucket."""
-        gradients = [it.grad for it in parameters if it.grad is not None and not it.grad.is_sparse]
-        singly = {(it.data_ptr(), it.numel()) for it in gradients}
+        """Return the group in which every gradient was all-reduced, singly or in one flat
+        bucket."""
+        gradients = [
+            parameter.grad
+            for parameter in parameters
+            if parameter.grad is not None and not parameter.grad.is_sparse
+        ]
+        singly = {(gradient.data_ptr(), gradient.numel()) for gradient in gradients}
         for group in dict.fromkeys(group for group, _, _ in self._reduced) if gradients else ():
-            reduced = {(start, size) for it, start, size in self._reduced if it == group}
+            reduced = {(start, size) for where, start, size in self._reduced if where == group}
             # Before backward has ended, an activation could have the bucket's size by chance.
             later = self._reduced[self._before_gradients :]
-            buckets = {size for it, _, size in later if it == group}
+            buckets = {size for where, _, size in later if where == group}
             if singly <= reduced or sum(size for _, size in singly) in buckets:
                 return group
         return None

@@ -40,7 +40,7 @@ _calls = _Calls()
 
 
 def group(process_set: int) -> Group:
-    """Ranks leave a join having made different numbers of calls, so each join starts afresh."""
+    """Return a process set's group. Each `join` begins a new one, as the call counts differ."""
     return Group(f"horovod {process_set}.{_calls.joins}", horovod_hooks.members(process_set))
 
 

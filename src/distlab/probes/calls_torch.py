@@ -86,13 +86,13 @@ def install() -> None:
     @around(DistributedDataParallel, "__init__")
     def make_ddp(original: Any, model: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
         original(model, *args, **kwargs)
-        _models[:] = [*(it for it in _models if it()), weakref.ref(model)]
+        _models[:] = [*(model for model in _models if model()), weakref.ref(model)]
         for listener in on_ddp:
             listener(model)
 
 
 def identify(group: dist.ProcessGroup) -> Group | None:
-    """None for a group that is not between this launch's ranks, or that torch does not list."""
+    """Return a process group's name and ranks, or None unless it joins this launch's ranks."""
     if id(group) not in _groups:
         known, nccl = None, False
         with suppress(KeyError, ValueError, RuntimeError):
@@ -144,7 +144,7 @@ def _freed(work: int) -> None:
 
 
 def _describe(error: BaseException) -> Raised:
-    """Once for each exception: a whole training loop may run inside an `except`."""
+    """Describe an exception, only once: a whole training loop may run inside an `except`."""
     if "_distlab_described" not in vars(error):
         vars(error)["_distlab_described"] = failures.describe(error)
     return vars(error)["_distlab_described"]
@@ -198,10 +198,11 @@ def _note(call: intercept.Call) -> None:
 
 
 def _holds_stream(call: intercept.Call) -> bool:
-    """Whether the GPU's later work follows this collective, with no `wait()` that we would see."""
+    """Return whether the GPU's later work follows this collective, with no `wait()` that we would
+    see."""
     frame: FrameType | None = sys._getframe()
     while frame and not is_user_code(file := frame.f_code.co_filename):
-        if any(it in file for it in _WAIT_UNSEEN):
+        if any(part in file for part in _WAIT_UNSEEN):
             return True
         frame = frame.f_back
     if frame is None and private.backward_id() != -1:  # DDP, in backward's own thread
@@ -210,17 +211,17 @@ def _holds_stream(call: intercept.Call) -> bool:
 
 
 def _shapes(call: intercept.Call, on_gpu: bool) -> tuple[tuple[int, ...], ...]:
-    """Only what the ranks must agree on."""
+    """Return only what the ranks must agree on."""
     named = call.arguments
     if call.operation == "all_to_all":
         return ()  # each pair of ranks may exchange an amount of its own
     pieces = named.get("output_tensors" if call.operation == "all_gather" else "input_tensors")
     if on_gpu and call.operation in ("all_gather", "reduce_scatter") and pieces:
         # NCCL takes pieces of uneven sizes, if every rank lists the same ones.
-        uneven = tuple(tuple(it.shape) for it in pieces[0])
+        uneven = tuple(tuple(piece.shape) for piece in pieces[0])
         if len(set(uneven)) > 1:
             return uneven
-    return tuple(tuple(it.shape) for it in call.tensors)
+    return tuple(tuple(tensor.shape) for tensor in call.tensors)
 
 
 def _unused() -> tuple[str, ...]:
@@ -234,5 +235,5 @@ def _unused() -> tuple[str, ...]:
             return ()
         direct |= file.endswith("distributed_c10d.py")
         frame = frame.f_back
-    models = filter(None, (it() for it in _models)) if direct else ()
+    models = filter(None, (model() for model in _models)) if direct else ()
     return tuple(name for model in models for name in failures.unfinished(model))

@@ -42,7 +42,7 @@ class _Arrivals:
         _ENTRY.pack_into(self._table, self._offset(rank, key), key, time.monotonic())
 
     def latest(self, ranks: Iterable[int], key: int) -> float:
-        """If one of the ranks has not begun, or its entry is gone, the answer is now."""
+        """Return when the last of the ranks began an operation, or now if that is not known."""
         entries = [_ENTRY.unpack_from(self._table, self._offset(rank, key)) for rank in ranks]
         return max(moment if found == key else time.monotonic() for found, moment in entries)
 

@@ -16,7 +16,9 @@ _UNUSED = re.compile(r"Parameter indices which did not receive grad for rank \d+
 
 def describe(error: BaseException) -> Raised:
     stack = list(traceback.walk_tb(error.__traceback__))
-    frames = tuple(Frame(it.f_code.co_filename, line or 0, it.f_code.co_name) for it, line in stack)
+    frames = tuple(
+        Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in stack
+    )
     text, said = "".join(traceback.format_exception(error)), ""
     unused: tuple[str, ...] = ()
     with suppress(Exception):
@@ -24,14 +26,15 @@ def describe(error: BaseException) -> Raised:
     if _UNUSED.search(said):
         owners = (frame.f_locals.get("self") for frame, _ in reversed(stack))
         unused = _names(
-            next((it for it in owners if isinstance(it, DistributedDataParallel)), None), said
+            next((owner for owner in owners if isinstance(owner, DistributedDataParallel)), None),
+            said,
         )
     return Raised(type(error).__name__, said, frames, text, time.monotonic(), unused)
 
 
 def unfinished(model: DistributedDataParallel) -> tuple[str, ...]:
-    """The parameters that the last backward left DDP waiting for. Never call this from inside DDP,
-    which may hold the lock that this takes."""
+    """Return the parameters that the last backward left DDP waiting for. Never call this from
+    inside DDP, which may hold the lock that this takes."""
     try:
         if private.UNUSED_PARAMETERS.works():
             private.check_reducer(model.reducer)
@@ -41,11 +44,13 @@ def unfinished(model: DistributedDataParallel) -> tuple[str, ...]:
 
 
 def _names(model: Any, complaint: str) -> tuple[str, ...]:
-    """DDP gives only the places in its own list of parameters."""
+    """Turn the parameters' indices in DDP's error into their names."""
     found = _UNUSED.search(complaint)
-    indices = [int(it) for it in found[1].split()] if found else []
+    indices = [int(word) for word in found[1].split()] if found else []
     with suppress(AttributeError, LookupError):
-        trained = (name for name, it in model.module.named_parameters() if it.requires_grad)
+        trained = (
+            name for name, parameter in model.module.named_parameters() if parameter.requires_grad
+        )
         names = [name for name in trained if name not in model.parameters_to_ignore]
         return tuple(names[index] for index in indices)
     return tuple(f"number {index}" for index in indices)

@@ -91,11 +91,14 @@ def stopped_at() -> float | None:
 
 
 def _callee(frame: FrameType) -> str:
-    """The name by which the frame's current instruction calls something, as in `a.b().name(c)`."""
+    """Return the name by which the frame's current instruction calls something, as in
+    `a.b().name(c)`."""
     *earlier, current = (
-        it for it in dis.get_instructions(frame.f_code) if it.offset <= frame.f_lasti
+        instruction
+        for instruction in dis.get_instructions(frame.f_code)
+        if instruction.offset <= frame.f_lasti
     )
-    if any(it in current.opname for it in _TRUTH_TESTS):
+    if any(test in current.opname for test in _TRUTH_TESTS):
         return "bool"
     if "CALL" not in current.opname or not (call := current.positions):
         return ""

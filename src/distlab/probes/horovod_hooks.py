@@ -45,10 +45,12 @@ class _Library:
         def queue(*args: Any) -> int:
             handle = function(*args)
             first = args[0] if isinstance(args[0], list | tuple) else args[:1]
-            given = next((it.decode() for it in args if isinstance(it, bytes)), "")
+            given = next((arg.decode() for arg in args if isinstance(arg, bytes)), "")
             # The process set is the last whole number, except that join has a device there.
-            process_set = 0 if operation == "join" else [it for it in args if type(it) is int][-1]
-            tensors = [it for it in first if isinstance(it, torch.Tensor)]
+            process_set = (
+                0 if operation == "join" else [arg for arg in args if type(arg) is int][-1]
+            )
+            tensors = [value for value in first if isinstance(value, torch.Tensor)]
             for listener in listeners:
                 listener.queued(Queued(handle, operation, given, process_set, tensors))
             return handle
@@ -76,7 +78,7 @@ def is_done(handle: int) -> bool:
 
 
 def members(process_set: int) -> tuple[int, ...]:
-    """As last known: Horovod may have shut down by the time that the audit ends."""
+    """Return a process set's ranks as last known, since Horovod may have shut down by now."""
     if mpi_ops.is_initialized():
         sets = private.horovod_sets() if process_set else {}
         _members[process_set] = tuple(sets.get(process_set) or range(mpi_ops.size()))

@@ -62,7 +62,7 @@ def intercept(handler: Handler) -> None:
 
 @cache
 def install() -> torch.library.Library:
-    """The kernels last for as long as the library does, which the cache sees to."""
+    """Register our kernels. They last as long as the library, which the cache keeps alive."""
     library = torch.library.Library("c10d", "IMPL")
     for name in private.OPERATORS:
         library.impl(name, torch.compiler.disable(_kernel(name)), "BackendSelect", with_keyset=True)

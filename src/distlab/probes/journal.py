@@ -54,7 +54,7 @@ def site_of(frame: FrameType | None) -> Site:
 
 
 def here() -> Site:
-    """On a GPU, backward runs in a thread of its own, and the user's line is on the main one."""
+    """Return the user's current lines. On a GPU, backward's thread has none: the main one has."""
     if site := site_of(sys._getframe(1)):
         return site
     with all_frames() as frames:
@@ -63,7 +63,7 @@ def here() -> Site:
 
 @contextmanager
 def all_frames() -> Iterator[dict[int, FrameType]]:
-    """Every thread's innermost frame. Walk them only inside this block.
+    """Yield every thread's innermost frame. Walk them only inside this block.
 
     In Python 3.11, making a frame object can start a collection, which can let the frame's own
     thread run on and free it. The result is a crash.
@@ -78,7 +78,7 @@ def all_frames() -> Iterator[dict[int, FrameType]]:
 
 
 def _close_in_child() -> None:
-    """A DataLoader's worker is no rank."""
+    # A DataLoader's worker is no rank.
     global _descriptor
     _descriptor = None
 

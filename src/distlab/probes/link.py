@@ -27,7 +27,8 @@ class Link:
         return f"emulated {rate}{f', {self.latency * 1e3:g} ms' if self.latency else ''} link"
 
     def seconds(self, operation: str, size: int, ranks: int) -> float:
-        """The time of a collective to which each rank gives, or from which it gets, `size` bytes.
+        """Return the time of a collective to which each rank gives, or from which it gets, `size`
+        bytes.
 
         These are the costs of the usual algorithms: rings, and trees that stream the data.
         """

@@ -43,7 +43,7 @@ def _wait(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _wait_with_limit(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Such a wait ends by itself, and the program may be counting on that."""
+    # Such a wait ends by itself, and the program may be counting on that.
     return original(*args, **kwargs)
 
 
@@ -117,7 +117,7 @@ class _Standstill:
 
 
 def _inside_call(frame: FrameType | None) -> Waits:
-    """NCCL makes its communicators and connections in the first calls that need them."""
+    """Return "setup" inside a call, where NCCL makes its communicators and connections."""
     while frame and not is_user_code(frame.f_code.co_filename):
         if frame.f_code.co_filename == intercept.__file__:
             return "setup"
@@ -131,7 +131,7 @@ def _take_sample(
     frame = frames.pop(main.ident or 0)
     del frames[threading.get_ident()]
     helpers = any(map(_may_communicate, frames.values())) or any(
-        isinstance(it, threading.Timer) for it in threading.enumerate()
+        isinstance(thread, threading.Timer) for thread in threading.enumerate()
     )
     waits = "" if emulator.delaying else _waits_for(frame, computing)
     return StackSample(now, journal.site_of(frame), waits, asleep, helpers)

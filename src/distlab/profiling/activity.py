@@ -84,17 +84,24 @@ def sort_out(trace: Trace) -> Activity:
 
     def of(categories: frozenset[str]) -> list[Event]:
         return [
-            it for name in by_category if name.lower() in categories for it in by_category[name]
+            event
+            for name in by_category
+            if name.lower() in categories
+            for event in by_category[name]
         ]
 
     operators, ranges, launches = of(chrome.OPERATORS), of(chrome.RANGES), of(chrome.LAUNCHES)
     if not ranges:  # old traces file ranges among the operators
-        ranges = [it for it in operators if it.name.startswith(_TORCH_RANGES)]
-        operators = [it for it in operators if not it.name.startswith(_TORCH_RANGES)]
-    loading = intervals.union(it.interval for it in ranges if _LOADING.fullmatch(it.name))
-    stepping = intervals.union(it.interval for it in ranges if it.name.startswith("Optimizer.step"))
+        ranges = [operator for operator in operators if operator.name.startswith(_TORCH_RANGES)]
+        operators = [
+            operator for operator in operators if not operator.name.startswith(_TORCH_RANGES)
+        ]
+    loading = intervals.union(event.interval for event in ranges if _LOADING.fullmatch(event.name))
+    stepping = intervals.union(
+        event.interval for event in ranges if event.name.startswith("Optimizer.step")
+    )
     launched = _with_launch_times(of(chrome.KERNELS), launches)
-    kernels = [it for it, _ in launched if not it.name.startswith("nccl")]
+    kernels = [kernel for kernel, _ in launched if not kernel.name.startswith("nccl")]
     steps = _steps(ranges, trace.notes.steps) or _whole([*operators, *ranges, *of(chrome.KERNELS)])
     lack_kernels = not launched and (trace.notes.gpu or _uses_gpu([*launches, *ranges, *operators]))
     compute: list[Interval]
@@ -103,14 +110,14 @@ def sort_out(trace: Trace) -> Activity:
         compute, optimizer, loading = [], [], []
     elif launched:
         steps = _follow_the_gpu(steps, launched)
-        compute = intervals.union(it.interval for it in kernels)
+        compute = intervals.union(kernel.interval for kernel in kernels)
         # The optimizer's kernels run later than its call, and the GPU may idle during the call.
-        own = [it.interval for it, moment in launched if intervals.covers(stepping, moment)]
+        own = [kernel.interval for kernel, moment in launched if intervals.covers(stepping, moment)]
         optimizer = intervals.union([*own, *intervals.subtract(stepping, compute)])
     else:
         compute, optimizer = intervals.subtract(_cpu_compute(operators, ranges), loading), stepping
     transfers = [] if lack_kernels else _transfers(launched, ranges)
-    spans = [it for it in ranges if not it.name.startswith(_TORCH_RANGES)]
+    spans = [event for event in ranges if not event.name.startswith(_TORCH_RANGES)]
     return Activity(
         *(steps, compute, optimizer, loading, transfers, operators, kernels, spans),
         on_gpu=bool(launched) or lack_kernels,
@@ -119,44 +126,48 @@ def sort_out(trace: Trace) -> Activity:
 
 
 def _uses_gpu(events: list[Event]) -> bool:
-    """A machine's GPUs are listed in its CPU traces too, and the profiler itself calls CUDA."""
-    return any(it.name.startswith(_GPU_ONLY) or it.name.endswith(CUDA_SUFFIX) for it in events)
+    """Return whether GPU work was launched. A CPU trace lists GPUs too, and may call CUDA."""
+    return any(
+        event.name.startswith(_GPU_ONLY) or event.name.endswith(CUDA_SUFFIX) for event in events
+    )
 
 
 def _steps(ranges: list[Event], completed: int | None) -> dict[int, Interval]:
-    """The last `profiler.step()` of a loop opens one more step, in which nothing is trained."""
-    marks = sorted((it for it in ranges if _STEP.fullmatch(it.name)), key=lambda it: it.ts)
+    """Return each step's interval, but for the empty one that the last `step()` opens."""
+    marks = sorted(
+        (event for event in ranges if _STEP.fullmatch(event.name)), key=lambda event: event.ts
+    )
     if completed:
         del marks[completed:]
-    elif len(marks) > 1 and marks[-1].dur < 0.1 * median(it.dur for it in marks[:-1]):
+    elif len(marks) > 1 and marks[-1].dur < 0.1 * median(mark.dur for mark in marks[:-1]):
         marks.pop()
-    return {int(it.name.partition("#")[2]): it.interval for it in marks}
+    return {int(mark.name.partition("#")[2]): mark.interval for mark in marks}
 
 
 def _whole(events: list[Event]) -> dict[int, Interval]:
-    start = min((it.ts for it in events), default=0.0)
-    return {0: (start, max((it.ts + it.dur for it in events), default=start))}
+    start = min((event.ts for event in events), default=0.0)
+    return {0: (start, max((event.ts + event.dur for event in events), default=start))}
 
 
 def _cpu_compute(operators: list[Event], ranges: list[Event]) -> list[Interval]:
     # Gloo's own threads copy tensors too. A send or a receive runs on the caller's thread.
     gloo = {
-        it.tid
-        for it in ranges
-        if it.name.startswith("gloo:") and _operation(it.name) not in ("send", "recv")
+        event.tid
+        for event in ranges
+        if event.name.startswith("gloo:") and _operation(event.name) not in ("send", "recv")
     }
-    gloo -= {it.tid for it in ranges if not it.name.startswith("gloo:")}
+    gloo -= {event.tid for event in ranges if not event.name.startswith("gloo:")}
     return intervals.union(
-        it.interval
-        for it in (*operators, *(it for it in ranges if "CompiledFxGraph" in it.name))
-        if ("::" in it.name or "CompiledFxGraph" in it.name)
-        and not it.name.startswith(_NOT_COMPUTE)
-        and it.tid not in gloo
+        event.interval
+        for event in (*operators, *(event for event in ranges if "CompiledFxGraph" in event.name))
+        if ("::" in event.name or "CompiledFxGraph" in event.name)
+        and not event.name.startswith(_NOT_COMPUTE)
+        and event.tid not in gloo
     )
 
 
 def _with_launch_times(kernels: list[Event], launches: list[Event]) -> list[tuple[Event, float]]:
-    """Each kernel, and when the CPU launched it: minus infinity if that was not recorded."""
+    """Return each kernel, and when the CPU launched it: minus infinity if that was not recorded."""
     decode = msgspec.json.Decoder(_Launch).decode
 
     def correlation(event: Event) -> int | None:
@@ -165,14 +176,14 @@ def _with_launch_times(kernels: list[Event], launches: list[Event]) -> list[tupl
         except (msgspec.DecodeError, UnicodeError):
             return None
 
-    moments = {correlation(it): it.ts for it in launches} | {None: -math.inf}
-    return [(it, moments.get(correlation(it), -math.inf)) for it in kernels]
+    moments = {correlation(launch): launch.ts for launch in launches} | {None: -math.inf}
+    return [(kernel, moments.get(correlation(kernel), -math.inf)) for kernel in kernels]
 
 
 def _follow_the_gpu(
     steps: dict[int, Interval], launched: list[tuple[Event, float]]
 ) -> dict[int, Interval]:
-    """The CPU runs ahead. A step is over only when the last kernel that it launched has ended."""
+    """Move each step's end to when its last kernel ended, since the CPU runs ahead."""
     starts = [start for start, _ in steps.values()]
     ends = [end for _, end in steps.values()]
     finished = list(ends)
@@ -192,20 +203,22 @@ def _transfers(launched: list[tuple[Event, float]], ranges: list[Event]) -> list
     if not on_gpu:  # Horovod with no NCCL copies a CUDA tensor to the CPU
         return _cpu_transfers(ranges)
     # Where a range does not name its device, kernels that torch did not launch are Horovod's.
-    by_torch = any(it.name.startswith("nccl:") for it in ranges)
+    by_torch = any(event.name.startswith("nccl:") for event in ranges)
 
     def has_kernel(call: Event) -> bool:
         if call.name.endswith((CPU_SUFFIX, CUDA_SUFFIX)):
             return call.name.endswith(CUDA_SUFFIX)
         return call.name.startswith("horovod:") and not by_torch
 
-    return [*on_gpu, *_cpu_transfers([it for it in ranges if not has_kernel(it)])]
+    return [*on_gpu, *_cpu_transfers([event for event in ranges if not has_kernel(event)])]
 
 
 def _nccl_transfers(launched: list[tuple[Event, float]], ranges: list[Event]) -> list[Transfer]:
-    """New traces say on the kernel what it moves. In old ones, the range that launched it does."""
-    calls = sorted((it for it in ranges if it.name.startswith("nccl:")), key=lambda it: it.ts)
-    starts, calling = [it.ts for it in calls], intervals.union(it.interval for it in calls)
+    """Return NCCL's transfers. Sizes are on the kernel, or in old traces on its launching range."""
+    calls = sorted(
+        (event for event in ranges if event.name.startswith("nccl:")), key=lambda event: event.ts
+    )
+    starts, calling = [call.ts for call in calls], intervals.union(call.interval for call in calls)
     transfers = []
     for kernel, moment in launched:
         if not kernel.name.startswith("nccl"):
@@ -223,17 +236,23 @@ def _nccl_transfers(launched: list[tuple[Event, float]], ranges: list[Event]) ->
 
 
 def _cpu_transfers(ranges: list[Event]) -> list[Transfer]:
-    found = [it for it in ranges if it.name.startswith(COMMUNICATION)]
-    if any(it.name.startswith("emulated:") for it in found):
+    found = [event for event in ranges if event.name.startswith(COMMUNICATION)]
+    if any(event.name.startswith("emulated:") for event in found):
         # Gloo's range for the same call ends early. The link does not hold back a send.
-        found = [it for it in found if not it.name.startswith("gloo:") or it.name == "gloo:send"]
-    return [Transfer(_operation(it.name), _input_bytes(it), it.interval) for it in found]
+        found = [
+            event
+            for event in found
+            if not event.name.startswith("gloo:") or event.name == "gloo:send"
+        ]
+    return [
+        Transfer(_operation(event.name), _input_bytes(event), event.interval) for event in found
+    ]
 
 
 def _operation(name: str) -> str:
-    """One spelling for "nccl:_all_gather_base", "ncclKernel_AllGather_RING" and the rest."""
+    """Return one spelling for "nccl:_all_gather_base", "ncclKernel_AllGather_RING" and the rest."""
     letters = re.sub("[^a-z]", "", name.partition("(")[0].lower())
-    found = (it for it in _OPERATIONS if it.replace("_", "") in letters)
+    found = (operation for operation in _OPERATIONS if operation.replace("_", "") in letters)
     return next(found, name.removesuffix(CPU_SUFFIX))
 
 

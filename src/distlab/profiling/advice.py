@@ -39,17 +39,17 @@ class Straggler:
 
 
 def advise(ranks: Sequence[RankSummary]) -> list[Finding]:
-    """`ranks` are the traces of one run."""
-    if blind := [it.rank for it in ranks if it.kernels_missing]:
+    """Return the advice for one run, from its ranks' breakdowns."""
+    if blind := [rank.rank for rank in ranks if rank.kernels_missing]:
         return [_no_kernels(blind)]
     found = (_straggler(ranks), _input(ranks), _small(ranks), _communication(ranks))
     return [finding for finding in found if finding]
 
 
 def stragglers(ranks: Sequence[RankSummary]) -> list[Straggler]:
-    """A collective ends for all at once, so the last rank to join spends the least time in it."""
+    """Find the late ranks. A collective ends for all at once, so they spend least time in it."""
     table = _common_steps(ranks)
-    if len(table) < LATE_STEPS or any(it.kernels_missing for it in ranks):
+    if len(table) < LATE_STEPS or any(rank.kernels_missing for rank in ranks):
         return []
     # Most ranks are taken to be on time: the yardstick is the half that waits the longest.
     order = sorted(range(len(ranks)), key=lambda i: -ranks[i].mean_step.exposed_communication_us)
@@ -64,7 +64,9 @@ def stragglers(ranks: Sequence[RankSummary]) -> list[Straggler]:
     found = []
     for index in order[len(on_time) :]:
         gaps = [-gap for gap in excess(index, ["exposed_communication_us"])]
-        extra, cause = max((median(excess(index, it)), name) for name, it in _EXTRA_TIME.items())
+        extra, cause = max(
+            (median(excess(index, parts)), name) for name, parts in _EXTRA_TIME.items()
+        )
         share = LATE_SHARE
         if (cause, ranks[index].device) == ("compute", "CPU"):
             same = any(ranks[index].work == ranks[other].work for other in on_time)
@@ -72,14 +74,14 @@ def stragglers(ranks: Sequence[RankSummary]) -> list[Straggler]:
         enough = share * (step := median(row[index].duration_us for row in table))
         # Outside compute, the extra time itself is the steadier sign: no core's speed blurs it.
         signs = gaps if cause == "compute" else excess(index, _EXTRA_TIME[cause])
-        often = sum(it > enough / 2 for it in signs) >= LATE_IN * len(signs)
+        often = sum(sign > enough / 2 for sign in signs) >= LATE_IN * len(signs)
         if often and median(signs) > enough and median(gaps) > enough / 3:
             found.append(Straggler(ranks[index].rank, median(gaps), step, cause, extra))
     return found
 
 
 def _common_steps(ranks: Sequence[RankSummary]) -> list[list[Step]]:
-    """A row for each step that every rank recorded."""
+    """Return a row for each step that every rank recorded."""
     numbered = [{step.step: step for step in rank.steps} for rank in ranks]
     shared = [number for number in numbered[0] if all(number in steps for steps in numbered)]
     return [[steps[number] for steps in numbered] for number in shared]
@@ -104,7 +106,10 @@ def _no_kernels(ranks: Sequence[int]) -> Finding:
 def _straggler(ranks: Sequence[RankSummary]) -> Finding | None:
     if not (found := stragglers(ranks)):
         return None
-    worst, late = max(found, key=lambda it: it.late_us), [it.rank for it in found]
+    worst, late = (
+        max(found, key=lambda straggler: straggler.late_us),
+        [straggler.rank for straggler in found],
+    )
     return Finding(
         "straggler",
         "warning",
@@ -136,8 +141,10 @@ def _input(ranks: Sequence[RankSummary]) -> Finding | None:
 
 def _small(ranks: Sequence[RankSummary]) -> Finding | None:
     # The rank that waits least shows the collectives' own cost, without a straggler's share.
-    rank = min(ranks, key=lambda it: it.small_exposed_us / len(it.steps))
-    count, cost = (it / len(rank.steps) for it in (rank.small_collectives, rank.small_exposed_us))
+    rank = min(ranks, key=lambda summary: summary.small_exposed_us / len(summary.steps))
+    count, cost = (
+        total / len(rank.steps) for total in (rank.small_collectives, rank.small_exposed_us)
+    )
     if count < SMALL_PER_STEP or cost <= SMALL_SHARE * rank.step_us:
         return None
     return Finding(
@@ -154,7 +161,9 @@ def _communication(ranks: Sequence[RankSummary]) -> Finding | None:
     table = _common_steps(ranks) or [[rank.mean_step for rank in ranks]]
     # Even the last rank to arrive pays this much, so it is the link's doing.
     least = [min(step.exposed_communication_us for step in row) for row in table]
-    if min(fmean(least), median(least)) <= COMMUNICATION_SHARE * fmean(it.step_us for it in ranks):
+    if min(fmean(least), median(least)) <= COMMUNICATION_SHARE * fmean(
+        rank.step_us for rank in ranks
+    ):
         return None
     hidden = fmean(rank.mean_step.hidden_communication_us for rank in ranks)
     lines = [

@@ -80,8 +80,12 @@ class RankSummary:
 def break_down(trace: Trace, file: str) -> RankSummary:
     activity = sort_out(trace)
     steps = cut_into_steps(activity)
-    communication = union(it.interval for it in activity.transfers)
-    small = [it for it in activity.transfers if it.size is not None and it.size < SMALL_BYTES]
+    communication = union(transfer.interval for transfer in activity.transfers)
+    small = [
+        transfer
+        for transfer in activity.transfers
+        if transfer.size is not None and transfer.size < SMALL_BYTES
+    ]
     means = (fmean(getattr(step, part.name) for step in steps) for part in fields(Step)[1:])
     mean_step = Step(steps[0].step, *means)
     return RankSummary(
@@ -97,25 +101,27 @@ def break_down(trace: Trace, file: str) -> RankSummary:
         exposed_communication_us=length(subtract(communication, activity.compute)),
         data_wait_us=sum(step.data_wait_us for step in steps),
         small_collectives=len(small),
-        small_exposed_us=length(subtract(union(it.interval for it in small), activity.compute)),
+        small_exposed_us=length(
+            subtract(union(transfer.interval for transfer in small), activity.compute)
+        ),
         step_us=mean_step.duration_us,
         mean_step=mean_step,
         steps=steps,
         traffic=_traffic(activity.transfers),
-        spans=_top((it.name, it.dur) for it in activity.spans),
+        spans=_top((span.name, span.dur) for span in activity.spans),
         operators=_top(_self_times(activity.operators)),
-        kernels=_top((it.name, it.dur) for it in activity.kernels),
+        kernels=_top((kernel.name, kernel.dur) for kernel in activity.kernels),
         kernels_missing=activity.lack_kernels,
     )
 
 
 def cut_into_steps(activity: Activity) -> list[Step]:
-    """Each moment goes to the first that applies: communication, optimizer, compute, data, idle."""
+    """Give each moment to the first that applies: communication, optimizer, compute, data, idle."""
     if activity.lack_kernels:
         return [
             Step(n, end - start, 0, 0, 0, 0, 0, 0) for n, (start, end) in activity.steps.items()
         ]
-    communication = union(it.interval for it in activity.transfers)
+    communication = union(transfer.interval for transfer in activity.transfers)
     exposed = subtract(communication, activity.compute)
     hidden = subtract(communication, exposed)
     optimizer = subtract(activity.optimizer, communication)
@@ -132,13 +138,16 @@ def cut_into_steps(activity: Activity) -> list[Step]:
 
 def _work(operators: list[Event]) -> int:
     calls = (
-        f"{it.name}{it.arguments().get('Input Dims')}" for it in operators if "aten::" in it.name
+        f"{operator.name}{operator.arguments().get('Input Dims')}"
+        for operator in operators
+        if "aten::" in operator.name
     )
     return sum(zlib.crc32(call.encode()) for call in calls)
 
 
 def _self_times(operators: list[Event]) -> list[tuple[str, float]]:
-    """Each call's time less that of the operators which it called, so that none counts twice."""
+    """Return each call's time less that of the operators which it called, so that none counts
+    twice."""
     threads = defaultdict(list)
     for event in operators:
         threads[event.tid].append((event.ts, -event.dur, event.name))
@@ -164,14 +173,14 @@ def _top(costs: Iterable[tuple[str, float]]) -> list[Cost]:
     for name, microseconds in costs:
         calls[name] += 1
         totals[name] += microseconds
-    dearest = sorted(totals, key=totals.__getitem__, reverse=True)[:TOP]
-    return [Cost(name, calls[name], max(0.0, totals[name])) for name in dearest]
+    largest = sorted(totals, key=totals.__getitem__, reverse=True)[:TOP]
+    return [Cost(name, calls[name], max(0.0, totals[name])) for name in largest]
 
 
 def _traffic(transfers: list[Transfer]) -> list[Traffic]:
     times = defaultdict(list)
-    for it in transfers:
-        times[it.operation, it.size].append(it.interval[1] - it.interval[0])
+    for transfer in transfers:
+        times[transfer.operation, transfer.size].append(transfer.interval[1] - transfer.interval[0])
     rows = []
     for (operation, size), each in times.items():
         rate = size / median(each) * 1e6 if size and median(each) > 1e-3 else None

@@ -86,8 +86,8 @@ class Profiler:
         if self._recording:
             if 0 < self._done <= self._warmup and this_rank.rank() == 0:
                 print(
-                    f"distlab: the loop ended after {plural(self._done, 'step')}, so the profile shows the "
-                    f"warm-up. Run more than {self._warmup} steps.",
+                    f"distlab: the loop ended after {plural(self._done, 'step')}, so the profile "
+                    f"shows the warm-up. Run more than {self._warmup} steps.",
                     file=sys.stderr,
                 )
             self._finish()
@@ -150,12 +150,12 @@ class _Recording:
 def _gpu_allocations() -> int:
     """Count the tensors that this process has ever allocated on GPUs."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    return sum(torch.cuda.memory_stats(it).get("allocation.all.allocated", 0) for it in gpus)
+    return sum(torch.cuda.memory_stats(gpu).get("allocation.all.allocated", 0) for gpu in gpus)
 
 
 @cache
 def _keep_out_of_forks() -> None:
-    """A DataLoader's worker would inherit the running profiler, and fill its memory with events."""
+    # A DataLoader's worker would inherit the running profiler, and fill its memory with events.
 
     def in_child() -> None:
         if not private.PROFILER_STATE.problem and private.is_profiling():

@@ -57,12 +57,14 @@ def _has_used_gpu() -> bool:
 
 
 def _shared_folder(name: str) -> Path:
-    """Ranks agree on a folder with no collective, since perhaps only one of them records."""
+    """Agree on a run folder with no collective, since perhaps only one rank records."""
     launcher = psutil.Process(os.getppid())
     # horovodrun starts each rank through a shell and a helper of its own.
     for ancestor in launcher.parents() if "HOROVOD_RANK" in os.environ else ():
         with suppress(psutil.Error):
-            if any(it.endswith(("horovodrun", "runner.launch")) for it in ancestor.cmdline()[:3]):
+            if any(
+                word.endswith(("horovodrun", "runner.launch")) for word in ancestor.cmdline()[:3]
+            ):
                 launcher = ancestor
                 break
     folder = f"{runs.folder_name(name, launcher.create_time())}-{launcher.pid}"

@@ -24,7 +24,7 @@ class Unreadable(BadInput):
 
 
 def printable(name: object) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Return a file's name as text, though it may hold bytes that are none."""
     return os.fsencode(str(name)).decode(errors="replace")
 
 
@@ -33,7 +33,7 @@ def is_candidate(name: str) -> bool:
 
 
 def find(folder: Path, follow_links: bool = True) -> list[Path]:
-    """Every file below `folder` that may be a trace. Linked folders are never entered."""
+    """Return every file below `folder` that may be a trace. Linked folders are never entered."""
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -43,7 +43,7 @@ def find(folder: Path, follow_links: bool = True) -> list[Path]:
 
 
 def is_plain_file(path: Path) -> bool:
-    """Not a link, a pipe or a device."""
+    """Return false for a link, a pipe or a device."""
     try:
         return stat.S_ISREG(path.lstat().st_mode)
     except OSError:
@@ -51,7 +51,8 @@ def is_plain_file(path: Path) -> bool:
 
 
 def unpack(path: Path, name: str) -> bytes:
-    """The content of a plain or gzipped file, whatever its suffix says. Errors call it `name`."""
+    """Return the content of a plain or gzipped file, whatever its suffix says. Errors call it
+    `name`."""
     too_large = Unreadable(
         name, f"it holds more than the limit of {LIMIT_BYTES / 1e9:g} GB. Record fewer steps."
     )

@@ -9,7 +9,8 @@ Interval = tuple[float, float]
 
 
 def union(intervals: Iterable[Interval]) -> list[Interval]:
-    """The same time, as sorted intervals that don't touch. The functions below need this form."""
+    """Return the same time, as sorted intervals that don't touch. The functions below need this
+    form."""
     merged: list[Interval] = []
     for start, end in sorted(intervals):
         if end <= start:
@@ -22,7 +23,7 @@ def union(intervals: Iterable[Interval]) -> list[Interval]:
 
 
 def subtract(kept: Sequence[Interval], removed: Sequence[Interval]) -> list[Interval]:
-    """The parts of `kept` that `removed` does not cover."""
+    """Return the parts of `kept` that `removed` does not cover."""
     left, first = [], 0
     for start, end in kept:
         while first < len(removed) and removed[first][0] < end:
@@ -43,7 +44,7 @@ def length(intervals: Iterable[Interval]) -> float:
 
 
 def length_in(intervals: Sequence[Interval], windows: Iterable[Interval]) -> list[float]:
-    """How much of `intervals` lies in each window."""
+    """Return how much of `intervals` lies in each window."""
     sums = [0.0, *accumulate(end - start for start, end in intervals)]
 
     def before(moment: float) -> float:

@@ -31,8 +31,12 @@ def write_timeline(paths: Mapping[str, Path], output: BinaryIO) -> None:
 
 
 def _renumbered(trace: Trace, shift: float, numbers: Iterator[int]) -> Iterator[Event]:
-    """Ranks on different machines may share process ids, and all of them share their flow ids."""
-    events = [it for it in trace.events if it.ph != "M" and it.pid not in ("Spans", "Traces", "")]
+    """Yield the events with new process and flow ids, since ranks may share those."""
+    events = [
+        event
+        for event in trace.events
+        if event.ph != "M" and event.pid not in ("Spans", "Traces", "")
+    ]
     yield from _name_tracks(trace, events, numbers)
     flows: dict[object, int] = {}
     first_flow = next(numbers) << 32
@@ -45,15 +49,21 @@ def _renumbered(trace: Trace, shift: float, numbers: Iterator[int]) -> Iterator[
 
 def _name_tracks(trace: Trace, events: list[Event], numbers: Iterator[int]) -> Iterator[Event]:
     """Give the events new process and thread numbers, and yield the names of those."""
-    gpus = {it.pid for it in events if it.cat.lower() in chrome.KERNELS}
-    names = {str(it.tid): "training loop" for it in events if it.name.startswith("ProfilerStep#")}
+    gpus = {event.pid for event in events if event.cat.lower() in chrome.KERNELS}
+    names = {
+        str(event.tid): "training loop"
+        for event in events
+        if event.name.startswith("ProfilerStep#")
+    }
     for event in events:
         if event.name.startswith("autograd::engine"):
             names.setdefault(str(event.tid), "backward")
     _spread_collectives(events, names)
     processes: dict[object, int] = {}
     threads: dict[tuple[int, str], int] = {}
-    for event in sorted(events, key=lambda it: (it.pid in gpus, str(it.tid) not in names, it.ts)):
+    for event in sorted(
+        events, key=lambda event: (event.pid in gpus, str(event.tid) not in names, event.ts)
+    ):
         on_gpu, thread = event.pid in gpus, str(event.tid)
         if event.pid not in processes:
             processes[event.pid] = pid = next(numbers)
@@ -72,8 +82,8 @@ def _name_tracks(trace: Trace, events: list[Event], numbers: Iterator[int]) -> I
 def _spread_collectives(events: list[Event], names: dict[str, str]) -> None:
     """Give collectives rows of their own. On one row, Perfetto draws only ranges that nest."""
     ends: list[float] = []
-    running = (it for it in events if it.name.startswith(activity.COMMUNICATION))
-    for event in sorted(running, key=lambda it: it.ts):
+    running = (event for event in events if event.name.startswith(activity.COMMUNICATION))
+    for event in sorted(running, key=lambda event: event.ts):
         lane = next((lane for lane, end in enumerate(ends) if end <= event.ts), len(ends))
         ends[lane : lane + 1] = [event.ts + event.dur]
         event.tid = _FIRST_LANE + lane

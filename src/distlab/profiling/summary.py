@@ -55,7 +55,7 @@ def summarize(*paths: str | os.PathLike[str]) -> Summary:
 
 
 def summarize_named(paths: Mapping[str, Path]) -> Summary:
-    """One file is in memory at a time, and one that can't be read does not stop the others."""
+    """Summarize the files one at a time. One that can't be read does not stop the others."""
     summary = Summary()
     for name, path in paths.items():
         try:
@@ -66,7 +66,7 @@ def summarize_named(paths: Mapping[str, Path]) -> Summary:
             summary.problems.append(str(error))
         except MemoryError:
             summary.problems.append(f"{name}: there is not enough memory to read it.")
-    summary.ranks.sort(key=lambda it: it.rank)
+    summary.ranks.sort(key=lambda rank: rank.rank)
     for run in _runs(summary.ranks):
         for finding in advice.advise(run):
             source = "" if len(run) == len(summary.ranks) else f"\nFrom {_files(run)}."
@@ -75,17 +75,22 @@ def summarize_named(paths: Mapping[str, Path]) -> Summary:
 
 
 def _runs(ranks: list[RankSummary]) -> list[list[RankSummary]]:
-    """Traces are compared with each other only if they can be of the same run and steps."""
-    if len({it.rank for it in ranks}) == len(ranks) and len({it.world_size for it in ranks}) == 1:
+    """Group the traces that can be of one run and the same steps."""
+    if (
+        len({rank.rank for rank in ranks}) == len(ranks)
+        and len({rank.world_size for rank in ranks}) == 1
+    ):
         return [ranks]
     alike = defaultdict(list)
-    for it in ranks:
-        alike[Path(it.file).parent, it.world_size, it.steps[0].step].append(it)
+    for rank in ranks:
+        alike[Path(rank.file).parent, rank.world_size, rank.steps[0].step].append(rank)
     return [
         run
         for group in alike.values()
         for run in (
-            [group] if len({it.rank for it in group}) == len(group) else [[it] for it in group]
+            [group]
+            if len({rank.rank for rank in group}) == len(group)
+            else [[rank] for rank in group]
         )
     ]
 

@@ -35,7 +35,7 @@ def amount(size: float | None, per: str = "") -> str:
 
 
 def provenance(summary: Summary) -> str:
-    """How the figures came about, as in "2 ranks · CPU · 8 steps · measured"."""
+    """Return how the figures came about, as in "2 ranks · CPU · 8 steps · measured"."""
     first, count = summary.ranks[0], len(summary.ranks)
     size = first.world_size or 0
     ranks = f"{count} of {size} ranks" if size > count else plural(count, "rank")
@@ -57,7 +57,7 @@ def change(before: Summary, after: Summary) -> str:
 
 
 def all_clear(summary: Summary) -> str:
-    """What to say when there is no advice."""
+    """Return what to say when there is no advice."""
     idle = sum(rank.mean_step.idle_us for rank in summary.ranks) / len(summary.ranks)
     said = "Little of the step goes to waiting for data, for the link or for a late rank."
     if idle > 0.4 * summary.step_us:
@@ -73,14 +73,19 @@ def as_text(summary: Summary) -> str:
     first = summary.ranks[0]
     totals = [
         [
-            str(it.rank),
-            str(it.collectives),
-            *map(milliseconds, (it.compute_us, it.communication_us, it.exposed_communication_us)),
-            it.file,
+            str(rank.rank),
+            str(rank.collectives),
+            *map(
+                milliseconds,
+                (rank.compute_us, rank.communication_us, rank.exposed_communication_us),
+            ),
+            rank.file,
         ]
-        for it in summary.ranks
+        for rank in summary.ranks
     ]
-    totals = [row for row, it in zip(totals, summary.ranks, strict=True) if not it.kernels_missing]
+    totals = [
+        row for row, rank in zip(totals, summary.ranks, strict=True) if not rank.kernels_missing
+    ]
     lines += _table(
         "Whole trace (ms)",
         ["Rank", "Collectives", "Compute", "Communication", "Exposed", "File"],
@@ -88,13 +93,13 @@ def as_text(summary: Summary) -> str:
     )
     traffic = [
         [
-            str(it.calls),
-            amount(it.bytes),
-            milliseconds(it.total_us),
-            amount(it.bytes_per_second, "/s"),
-            it.operation,
+            str(kind.calls),
+            amount(kind.bytes),
+            milliseconds(kind.total_us),
+            amount(kind.bytes_per_second, "/s"),
+            kind.operation,
         ]
-        for it in first.traffic[:_ROWS]
+        for kind in first.traffic[:_ROWS]
     ]
     lines += _table(
         f"Collectives, rank {first.rank}",
@@ -111,16 +116,18 @@ def as_text(summary: Summary) -> str:
 
 
 def _costs(costs: list[Cost]) -> list[list[str]]:
-    return [[f"{it.calls:,}", milliseconds(it.total_us), it.name[:72]] for it in costs[:_ROWS]]
+    return [
+        [f"{cost.calls:,}", milliseconds(cost.total_us), cost.name[:72]] for cost in costs[:_ROWS]
+    ]
 
 
 def overview(summary: Summary) -> list[str]:
-    def row(it: RankSummary) -> list[str]:
-        parts = (getattr(it.mean_step, part) for part, _, _ in PARTS)
-        return [str(it.rank), *map(milliseconds, (it.step_us, *parts)), ""]
+    def row(rank: RankSummary) -> list[str]:
+        parts = (getattr(rank.mean_step, part) for part, _, _ in PARTS)
+        return [str(rank.rank), *map(milliseconds, (rank.step_us, *parts)), ""]
 
     header = ["Rank", "Step", *(label.removesuffix(" communication") for _, label, _ in PARTS), ""]
-    rows = [row(it) for it in summary.ranks if not it.kernels_missing]
+    rows = [row(rank) for rank in summary.ranks if not rank.kernels_missing]
     lines = [provenance(summary), *_table("Mean step (ms)", header, rows)]
     return [
         *lines,

@@ -11,10 +11,11 @@ class Rendezvous(Protocol):
     """Where one launch's ranks meet. The leader makes it, forks the ranks, then serves it."""
 
     def enter_rank(self, rank: int) -> dict[str, str]:
-        """In a new rank: let go of the leader's socket, and give the variables that lead to it."""
+        """Run in a new rank: close the leader's socket, and return the variables that lead to
+        it."""
 
     def serve(self) -> None:
-        """In the leader: start to answer."""
+        """Run in the leader: start to answer."""
 
 
 def load(name: str | None) -> Any:

@@ -166,7 +166,7 @@ def usable_gpus(visible: str | None) -> gpus.Gpus:
 
 @cache
 def _horovod_has_nccl(version: str | None) -> bool:
-    """Asked once for each installed version. It also shows that Horovod loads."""
+    """Load Horovod, once for each installed version, and return whether it has NCCL."""
     try:
         return ask(lambda: engines.load("horovod").has_nccl())
     except RunFailed as failure:

@@ -41,7 +41,7 @@ class _Journal:
 
 def locate(rank: int, site: Site) -> list[Location]:
     frames = stacks.annotate(Frame(file, line, "") for file, line in dict.fromkeys(site))
-    return [Location(rank, it.file, it.line, it.source) for it in frames]
+    return [Location(rank, frame.file, frame.line, frame.source) for frame in frames]
 
 
 class Monitor:
@@ -79,11 +79,12 @@ class Monitor:
         return self._devices(row.items()) or disagreements.explain_mismatch(row, self._size, locate)
 
     def stuck(self, finished: Set[int], exited: Set[int]) -> list[Finding]:
-        """`exited` are those of the finished ranks whose processes are gone."""
+        """Explain ranks that will never go on. `exited` are finished ranks whose processes are
+        gone."""
         now = time.monotonic()
         for rank in finished:
             self._finished_at.setdefault(rank, now)
-        helped = {rank for rank, it in self._samples.items() if it.helpers} - exited
+        helped = {rank for rank, sample in self._samples.items() if sample.helpers} - exited
         # Only a sample from after its end shows that a rank has left no thread at work.
         gone = exited | {
             rank
@@ -96,42 +97,46 @@ class Monitor:
         return self._explain(stuck, gone)
 
     def left_on_gpu(self) -> list[Finding]:
-        """Every rank has finished. Has one of them left an NCCL call that can never run?"""
+        """Explain NCCL calls that can never run, once every rank has finished."""
         return self._explain(stalls.left_on_gpu(self._ledger, {}), set(range(self._size)))
 
     def crossed(self) -> Finding | None:
-        """A note on a finished run whose NCCL calls can have ended only through a buffer."""
+        """Return a note on a finished run whose NCCL calls can have ended only through a buffer."""
         left = stalls.left_on_gpu(self._ledger, None)
         return disagreements.note_crossed(left, self._size, locate) if left else None
 
     def deserted(self, cut_off: Set[int]) -> list[Finding]:
-        """These ranks lost a connection. Did a healthy rank leave while they waited for it?"""
+        """Explain lost connections, if a healthy rank left while these ranks waited for it."""
         stuck = {}
         for rank in cut_off:
-            calls = [it for it in self._ledger.pending(rank) if it.absent - cut_off]
+            calls = [entry for entry in self._ledger.pending(rank) if entry.absent - cut_off]
             if calls:
                 stuck[rank] = stalls.Wait(calls[-1].call.site, (calls[-1],), 0.0)
         return self._explain(stuck, set(range(self._size)) - cut_off)
 
     def slow(self, finished: Set[int]) -> Finding | None:
-        """Who has long been waiting for whom. Each such scene is told once."""
+        """Return a note on who has long waited for whom, once for each set of lines."""
         now = time.monotonic()
         waiting = stalls.waits(self._ledger, self._samples, self._awaiting, now)
-        waiting = {rank: it for rank, it in waiting.items() if rank not in finished}
-        scene = frozenset(it.site for it in waiting.values())
-        if scene in self._noted or all(now - it.since < SLOW_SECONDS for it in waiting.values()):
+        waiting = {rank: wait for rank, wait in waiting.items() if rank not in finished}
+        scene = frozenset(wait.site for wait in waiting.values())
+        if scene in self._noted or all(
+            now - wait.since < SLOW_SECONDS for wait in waiting.values()
+        ):
             return None
         self._noted.add(scene)
-        awaited = sorted({rank for it in waiting.values() for rank in it.absent} - waiting.keys())
+        awaited = sorted(
+            {rank for wait in waiting.values() for rank in wait.absent} - waiting.keys()
+        )
         busy = {rank: self._samples[rank].site if rank in self._samples else () for rank in awaited}
         note = disagreements.note_slow(waiting, busy, now, self._size, locate)
-        if not busy and not note.fix and any(it.helpers for it in self._samples.values()):
+        if not busy and not note.fix and any(sample.helpers for sample in self._samples.values()):
             fix = "This is a deadlock, unless one of your other threads makes the missing call."
             return replace(note, fix=fix)
         return note
 
     def activity(self, rank: int) -> str:
-        """The call of this rank's that others have yet to join, if there is one."""
+        """Return the call of this rank's that others have yet to join, if there is one."""
         pending = self._ledger.pending(rank)
         return disagreements.describe(pending[-1].call, self._size) if pending else ""
 
@@ -141,8 +146,8 @@ class Monitor:
             sample if sample and sample.site and (not call or sample.time > call.time) else call
         )
         return [
-            replace(it, activity="last seen at")
-            for it in locate(rank, latest.site[:1] if latest else ())
+            replace(place, activity="last seen at")
+            for place in locate(rank, latest.site[:1] if latest else ())
         ]
 
     def audited(self) -> list[Finding]:
@@ -154,11 +159,11 @@ class Monitor:
         if not stuck:
             return []
         last = {rank: self._ledger.last.get(rank) for rank in gone}
-        calls = [(rank, it.call) for rank, wait in stuck.items() for it in wait.calls]
+        calls = [(rank, call.call) for rank, wait in stuck.items() for call in wait.calls]
         return self._devices(calls) or disagreements.explain_stuck(stuck, last, self._size, locate)
 
     def _devices(self, calls: Iterable[tuple[int, Issued]]) -> list[Finding]:
-        """Is one of these calls out of step only because its partner went to the other backend?"""
+        """Explain a call that is out of step because its partner went to the other backend."""
         for rank, call in calls if self._ledger.gpu_queues else ():
             if row := self._ledger.across_backends(rank, call):
                 return disagreements.explain_devices(row, self._size, locate)

@@ -44,7 +44,8 @@ class LineSplitter:
         return [_shorten(_last_form(line)) for line in lines]
 
     def overdue(self) -> list[str]:
-        """The unfinished line, such as a progress bar, if it was there at the last call too."""
+        """Return the unfinished line, such as a progress bar, if it was there at the last call
+        too."""
         lines = self.flush() if self._waited else []
         self._waited = bool(self._unfinished)
         return lines

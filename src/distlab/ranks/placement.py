@@ -44,21 +44,21 @@ def place(ranks: int, device: str, here: Gpus, free: Mapping[str, int]) -> Place
         return Placement(devices, "cpu:gloo,cuda:nccl", "GPU, NCCL", visible)
     # NCCL refuses two ranks on one GPU.
     note = (
-        f"{ranks} ranks share {plural(len(gpus), 'GPU')} over Gloo, so timings say nothing about scaling. "
-        "Gloo cannot send or receive CUDA tensors; its collectives take them."
+        f"{ranks} ranks share {plural(len(gpus), 'GPU')} over Gloo, so timings say nothing about "
+        "scaling. Gloo cannot send or receive CUDA tensors; its collectives take them."
     )
     return Placement(devices, "gloo", "shared GPU, Gloo", visible, note)
 
 
 def place_on_link(ranks: int, link: Link) -> Placement:
-    """An emulated link always has its ranks on the CPU, and always says what it is."""
+    """Place ranks for an emulated link: on the CPU, and labelled as emulated."""
     return Placement(("cpu",) * ranks, "gloo", f"CPU, Gloo, {link}", "", link=link)
 
 
 def place_horovod(
     ranks: int, device: str, here: Gpus, free: Mapping[str, int], nccl: bool
 ) -> Placement:
-    """As `place`, but Horovod's build decides how GPU tensors travel, and it can't share a GPU."""
+    """Place Horovod's ranks. They can't share a GPU, and need a build with NCCL to use one."""
     if here.usable and not nccl:
         here = Gpus(why_none=NO_NCCL)
     if device == "cuda" and (why := here.why_too_few(ranks)):

@@ -67,7 +67,7 @@ class Rendezvous:
 
 @contextmanager
 def _hushed() -> Iterator[None]:
-    """A store's client warns that it got no name from DNS. Its errors are exceptions."""
+    """Silence standard error: a store's client warns that DNS gave it no name."""
     saved = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 2)

@@ -51,7 +51,7 @@ class ForkServer:
         return self._process.poll() is None
 
     def new_leader(self) -> socket.socket:
-        """A connection that a leader will answer as soon as the server is warm."""
+        """Return a connection that a leader will answer as soon as the server is warm."""
         ours, theirs = socket.socketpair()
         with theirs:
             wire.send_descriptors(self._socket, [theirs.fileno()])
@@ -72,7 +72,8 @@ _lock = threading.Lock()
 
 
 def server_for(environment: Mapping[str, str]) -> ForkServer:
-    """A server that fits `environment`, started if need be. This does not wait for it to warm."""
+    """Return a server that fits `environment`, started if need be. This does not wait for it to
+    warm."""
     if sys.platform != "linux":
         raise BadInput("Ranks need Linux. Use the Docker image, or WSL2 on Windows.")
     key = frozenset(

@@ -152,7 +152,7 @@ def can_send(value: object) -> bool:
 
 
 def _culprit(value: object, seen: set[int]) -> tuple[list[str], object]:
-    """The chain of names that leads to the innermost thing that can't be pickled."""
+    """Return the chain of names that leads to the innermost thing that can't be pickled."""
     seen.add(id(value))
     for name, part in _named_parts(value):
         if id(part) not in seen and not can_send(part):

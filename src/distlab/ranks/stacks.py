@@ -24,7 +24,7 @@ def dump_on_demand(descriptor: int) -> None:
 
 
 def read_dump(descriptor: int) -> tuple[Frame, ...]:
-    """The main thread's stack in the latest dump, outermost frame first."""
+    """Return the main thread's stack in the latest dump, outermost frame first."""
     return parse_dump(os.pread(descriptor, 1 << 20, 0).decode(errors="replace"))
 
 
@@ -44,7 +44,7 @@ def _unescape(text: str) -> str:
 
 
 def annotate(frames: Iterable[Frame]) -> tuple[Frame, ...]:
-    """In the caller: mark the user's frames, add their source, and name cells as Jupyter does."""
+    """Mark the user's frames, add their source, and name cells as Jupyter does."""
     annotated = []
     for frame in frames:
         if not is_user_code(frame.file):

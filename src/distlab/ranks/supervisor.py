@@ -180,27 +180,31 @@ class _Launch:
         return [rank.result or b"" for rank in self._ranks], self._audited()
 
     def _first_cause(self) -> list[Finding]:
-        """An abort or a lost connection is often only the echo of ranks that disagreed."""
+        """Find what went wrong first. An abort or a lost connection often only follows from it."""
         states, mismatch = self._states(), self._monitor.mismatch()
         if mismatch:
-            states = [it for it in states if it.exit_code != -signal.SIGABRT]
+            states = [state for state in states if state.exit_code != -signal.SIGABRT]
         failed = [
-            it for it in states if it.raised or (it.exit_code is not None and not it.finished)
+            state
+            for state in states
+            if state.raised or (state.exit_code is not None and not state.finished)
         ]
-        if all(it.raised and endings.is_echo(it.raised) for it in failed) and (
-            found := mismatch or self._monitor.deserted({it.rank for it in failed})
+        if all(state.raised and endings.is_echo(state.raised) for state in failed) and (
+            found := mismatch or self._monitor.deserted({state.rank for state in failed})
         ):
             return found
         # A mismatch comes first: numbers that were paired wrongly can make any later line raise.
         found = endings.explain_failure(states, host.oom_kills() - self._oom_kills[0])
-        return mismatch + [it for it in found if not mismatch or it.code != mismatch[0].code]
+        return mismatch + [
+            finding for finding in found if not mismatch or finding.code != mismatch[0].code
+        ]
 
     def _audited(self) -> list[Finding]:
         return self._monitor.audited() if self._request.audit else []
 
     def _interruption(self) -> RunFailed:
         message = f"Stopped by {signal.Signals(self._told_to_end[0][0]).name}"
-        places = [it for rank in self._ranks for it in self._monitor.last_seen(rank.number)]
+        places = [result for rank in self._ranks for result in self._monitor.last_seen(rank.number)]
         return RunFailed([Finding("interrupted", "error", message, "", tuple(places))])
 
     def _examine(self) -> None:
@@ -215,7 +219,7 @@ class _Launch:
             self._observer.waiting(note)
 
     def _any_suspended(self) -> bool:
-        """A debugger may hold a rank in the middle of a call that the others take to be done."""
+        """Return whether a rank is stopped, as by a debugger in the middle of a call."""
         halted = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
         for rank, pid in zip(self._ranks, self._pids, strict=False):
             with suppress(psutil.Error):

@@ -137,8 +137,12 @@ def _take_on_settings(request: wire.Request, rank: int, rendezvous: dict[str, st
 
 
 def _flush_files() -> None:
-    """A rank ends without the interpreter's shutdown, which would flush files left open."""
+    # A rank ends without the interpreter's shutdown, which would flush files left open.
     writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    for file in (sys.stdout, sys.stderr, *(it for it in gc.get_objects() if type(it) in writers)):
+    for file in (
+        sys.stdout,
+        sys.stderr,
+        *(file for file in gc.get_objects() if type(file) in writers),
+    ):
         with suppress(OSError, ValueError):
             file.flush()

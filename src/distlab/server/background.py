@@ -18,7 +18,7 @@ _NICENESS = 10
 
 
 def missing() -> list[list[str]]:
-    """The distlab commands that would get what this machine lacks."""
+    """Return the distlab commands that would get what this machine lacks."""
     if os.environ.get("DISTLAB_OFFLINE") or host.in_our_image():
         return []
     data = [name for name in sources.MAKERS if not sources.is_present(name)]
@@ -27,14 +27,14 @@ def missing() -> list[list[str]]:
 
 
 def note(commands: list[list[str]]) -> list[str]:
-    """What the learner should be told of them."""
+    """Return what the learner should be told of them."""
     jobs = {"data": "fetching the data", "install": "building Horovod for lab 04"}
     doing = " and ".join(dict.fromkeys(jobs[command[0]] for command in commands))
     return [f"In the background: {doing}. `distlab doctor` shows how far."] * bool(commands)
 
 
 def start(commands: list[list[str]]) -> list[subprocess.Popen[bytes]]:
-    """Each records its own progress and failure, and ends with this process at the latest."""
+    """Start the commands. Each records its own progress, and ends with this process."""
     return [
         process_tree.start(
             [sys.executable, "-P", "-m", "distlab", *command],

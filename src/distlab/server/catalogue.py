@@ -37,19 +37,21 @@ class Entry:
 
 
 def entries(folder: Path) -> list[Entry]:
-    """Newest first."""
+    """Return the runs, newest first."""
     found = filter(None, map(_entry, _listing(folder)))
-    return sorted(found, key=lambda it: (it.started, it.name), reverse=True)
+    return sorted(found, key=lambda entry: (entry.started, entry.name), reverse=True)
 
 
 def find(folder: Path, name: str) -> Entry | None:
-    """A name from an address is only compared with the listing, and never made into a path."""
-    return next((_entry(it) for it in _listing(folder) if files.printable(it.name) == name), None)
+    """Find a run by comparing names, so that a name from a URL is never made into a path."""
+    return next(
+        (_entry(path) for path in _listing(folder) if files.printable(path.name) == name), None
+    )
 
 
 def _listing(folder: Path) -> list[Path]:
     with suppress(OSError):
-        return [it for it in folder.iterdir() if not it.name.startswith(".")]
+        return [path for path in folder.iterdir() if not path.name.startswith(".")]
     return []
 
 
@@ -69,21 +71,22 @@ def _describe(path: Path, base: Path, traces: list[Path]) -> Entry:
             record = runs.read_record(path)
         except ValueError as error:
             problem = files.printable(error)
-    states = [it.lstat() for it in traces]
+    states = [trace.lstat() for trace in traces]
     return Entry(
         path,
         (record and record.started) or path.lstat().st_mtime,
         record,
         problem,
-        {files.printable(it.relative_to(base)): it for it in traces},
-        sum(it.st_size for it in states),
-        (*traces, *((it.st_size, it.st_mtime_ns) for it in states)),
+        {files.printable(trace.relative_to(base)): trace for trace in traces},
+        sum(state.st_size for state in states),
+        (*traces, *((state.st_size, state.st_mtime_ns) for state in states)),
         bool(scalar_folders(path)),
     )
 
 
 def scalar_folders(folder: Path) -> list[Path]:
-    """The folders that TensorBoard may read: it opens every event file in one, linked or not."""
+    """Return the folders that TensorBoard may read: it opens every event file in one, linked or
+    not."""
     found = []
     for parent, _, names in os.walk(folder):
         events = [Path(parent, name) for name in names if "tfevents" in name]

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 
 def claim(name: str, held: ExitStack) -> bool:
-    """False if somebody has it. It lasts as long as `held`."""
+    """Claim a name for as long as `held` is open. Return false if somebody else has it."""
     holder = socket.socket(socket.AF_UNIX)
     try:
         holder.bind(f"\0distlab-{name}")

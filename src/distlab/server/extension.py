@@ -21,7 +21,7 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: Any) -> None:
-    """Kernels and terminals inherit the server's environment."""
+    # Kernels and terminals inherit the server's environment.
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
     if scripts not in path.split(os.pathsep):
         os.environ["PATH"] = os.pathsep.join([scripts, path])
@@ -36,7 +36,7 @@ def _load_jupyter_server_extension(server: Any) -> None:
 
 
 def keep_on_path(folder: str, command: list[str]) -> list[str]:
-    """A login shell's profile may reset PATH. Have it put `folder` back before the first prompt."""
+    """Have a login shell put `folder` back on PATH, which its profile may reset."""
     shell, *flags = command
     if Path(shell).name not in _POSIX_SHELLS or set(flags) - {"-i"} - _LOGIN or not flags:
         return command

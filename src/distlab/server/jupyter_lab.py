@@ -21,7 +21,7 @@ STOP_SECONDS = 2.0
 
 
 def start(workspace: Path, ip: str, port: int, token: str, private: Path) -> subprocess.Popen:
-    """`private` is a folder that only this user can enter, for the sockets."""
+    """Start JupyterLab. `private` is a folder for sockets, which only this user can enter."""
 
     def first(name: str, value: object) -> str:
         return os.pathsep.join(filter(None, [str(value), os.environ.get(name)]))
@@ -65,14 +65,16 @@ def start(workspace: Path, ip: str, port: int, token: str, private: Path) -> sub
 
 
 def serving_at(jupyter: subprocess.Popen, port: int, private: Path) -> str | None:
-    """Its base URL, which the user's own configuration may set, once our child has the port.
+    """Return its base URL, which the user's own configuration may set, once our child has the port.
 
     Connecting to the port could reach somebody else's server.
     """
     with suppress(psutil.Error, FileNotFoundError, ValueError):
         record = json.loads((private / f"jpserver-{jupyter.pid}.json").read_bytes())
         sockets = psutil.Process(jupyter.pid).net_connections("tcp")
-        if any(it.status == psutil.CONN_LISTEN and it.laddr.port == port for it in sockets):
+        if any(
+            socket.status == psutil.CONN_LISTEN and socket.laddr.port == port for socket in sockets
+        ):
             return record["base_url"]
     return None
 

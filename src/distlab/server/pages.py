@@ -30,9 +30,9 @@ class _Page(Guarded):
         raise web.HTTPError(404, "%s", f"There is no run called {name}.")
 
     async def summaries(self, *entries: Entry) -> list[Summary]:
-        """If one is not ready, this ends the request with a page that waits for it."""
+        """Return the summaries. If one is not ready, end the request with a page that waits."""
         found = await asyncio.gather(
-            *(self.trace_cache.summary(it, PATIENCE_SECONDS) for it in entries)
+            *(self.trace_cache.summary(entry, PATIENCE_SECONDS) for entry in entries)
         )
         if None in found:
             self.set_status(202)
@@ -57,7 +57,7 @@ class RunList(_Page):
     async def get(self) -> None:
         entries = await asyncio.to_thread(catalogue.entries, self.settings["runs"])
         await self.trace_cache.catch_up(entries, PATIENCE_SECONDS / 2)
-        self.page("runs.html", rows=[(it, self.trace_cache.known(it)) for it in entries])
+        self.page("runs.html", rows=[(entry, self.trace_cache.known(entry)) for entry in entries])
 
 
 class Run(_Page):
@@ -67,14 +67,16 @@ class Run(_Page):
             return self.redirect(f"../{entry.url}")
         (summary,) = await self.summaries(entry)
         chosen = self.get_query_argument("file", "")
-        detail = next((it for it in summary.ranks if it.file == chosen), None)
+        detail = next((rank for rank in summary.ranks if rank.file == chosen), None)
         entries = await asyncio.to_thread(catalogue.entries, self.settings["runs"])
         self.page(
             "run.html",
             entry=entry,
             summary=summary,
             detail=detail or next(iter(summary.ranks), None),
-            others=[it for it in entries if it.name != entry.name and self._may_compare(it)],
+            others=[
+                other for other in entries if other.name != entry.name and self._may_compare(other)
+            ],
         )
 
     def _may_compare(self, entry: Entry) -> bool:
@@ -114,7 +116,7 @@ class AllRanks(_Page):
         summary = await self.trace_cache.summary(entry)
         if not summary or not summary.ranks:
             raise web.HTTPError(404, "%s", f"{entry.title} has no profile.")
-        in_order = {it.file: entry.traces[it.file] for it in summary.ranks}
+        in_order = {rank.file: entry.traces[rank.file] for rank in summary.ranks}
         try:
             file = await self.trace_cache.timeline(replace(entry, traces=in_order))
         except (ReadingFailed, OSError) as error:

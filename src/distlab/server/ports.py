@@ -44,7 +44,7 @@ def url_host(ip: str) -> str:
 def tunnel_command(
     ip: str, ports: Collection[int], environment: Mapping[str, str], host: str
 ) -> str | None:
-    """The ssh line that brings these ports to the user's own computer, if this is not it."""
+    """Return the ssh line that brings these ports to the user's own computer, if this is not it."""
     on_slurm = "SLURM_JOB_ID" in environment
     connection = environment.get("SSH_CONNECTION", "").split()
     if not on_slurm and len(connection) != 4:

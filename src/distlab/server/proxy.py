@@ -11,7 +11,7 @@ SOCKET_VARIABLE = "DISTLAB_VIEWER_SOCKET"
 
 
 def viewer() -> dict[str, Any]:
-    """The entry point. The proxy checks Jupyter's token, then talks to a private Unix socket."""
+    """Describe the viewer to jupyter-server-proxy, which checks the token and uses our socket."""
     entry = {"title": "Viewer", "icon_path": str(Path(__file__).parent / "static/icon.svg")}
     if running := os.environ.get(SOCKET_VARIABLE):
         return {"unix_socket": running, "launcher_entry": entry}
@@ -35,5 +35,9 @@ def _settings() -> dict[str, str]:
         return {"DISTLAB_WORKSPACE": named}
     # A portal such as Open OnDemand serves the whole home folder, with the course somewhere in it.
     root = Path(ServerApp.instance().root_dir)
-    courses = (it for it in (root, workspace.default()) if (it / STATE_FOLDER).is_dir())
-    return {"DISTLAB_WORKSPACE": str(next((it for it in courses if it.is_relative_to(root)), root))}
+    courses = (folder for folder in (root, workspace.default()) if (folder / STATE_FOLDER).is_dir())
+    return {
+        "DISTLAB_WORKSPACE": str(
+            next((course for course in courses if course.is_relative_to(root)), root)
+        )
+    }

@@ -63,12 +63,12 @@ def serve(
 
 
 def _short_temporary_folder() -> str | None:
-    """The path of a Unix socket may be 107 bytes at most, and a cluster's TMPDIR can be long."""
+    """Make a folder for Unix sockets, whose paths may be 107 bytes at most."""
     return None if len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR else "/tmp"
 
 
 def _free_lab_port(ip: str, asked: int | None, claims: ExitStack) -> int:
-    """Jupyter takes seconds to bind it. Without a claim, a whole class would choose the same."""
+    """Choose and claim a port. Jupyter takes seconds to bind it, so a class would pick one."""
     taken: list[int] = []
     while True:
         with ports.listen(ip, asked, LAB_PORT, "--port", taken) as trial:
@@ -125,7 +125,7 @@ async def _run(
 
 
 def _exit_code(jupyter: subprocess.Popen) -> int | None:
-    """Jupyter's exit code, if it has ended. This also reaps the orphans that we have adopted."""
+    """Return Jupyter's exit code if it has ended, and reap the orphans that we have adopted."""
     jupyter.returncode = processes.reap().get(jupyter.pid)
     return jupyter.returncode
 

@@ -28,9 +28,9 @@ def claim_cores(wanted: int, held: ExitStack) -> list[int]:
 
 
 def present_gpus() -> list[str]:
-    """As entries for CUDA_VISIBLE_DEVICES. UUIDs, since CUDA's order need not be nvidia-smi's."""
+    """List the GPUs for CUDA_VISIBLE_DEVICES, by UUID: CUDA's order may not be nvidia-smi's."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [it.strip() for it in visible.split(",") if it.strip() not in ("", "-1")]
+        return [word.strip() for word in visible.split(",") if word.strip() not in ("", "-1")]
     return host.nvidia_smi("--query-gpu=uuid", "--format=csv,noheader").split()
 
 
@@ -40,10 +40,10 @@ def choose_gpus(listed: str, present: Sequence[str]) -> list[str]:
         return []
     chosen: list[str] = []
     for part in listed.split(","):
-        ends = [it.strip() for it in part.split("-")]
+        ends = [word.strip() for word in part.split("-")]
         if (
             len(ends) > 2
-            or not all(it.isdecimal() and len(it) < 9 for it in ends)
+            or not all(end.isdecimal() and len(end) < 9 for end in ends)
             or int(ends[0]) > int(ends[-1])
         ):
             raise BadInput(f"--gpus takes numbers, such as 0,1 or 4-7, or none. It got {listed!r}.")
@@ -55,7 +55,7 @@ def choose_gpus(listed: str, present: Sequence[str]) -> list[str]:
 
 
 def confine(gpus: str | None, cpus: int | None, held: ExitStack) -> list[str]:
-    """Apply the limits to this process. Gives what the learner should be told."""
+    """Apply the limits to this process, and return what the learner should be told."""
     notes = []
     if gpus is not None:
         chosen = choose_gpus(gpus, present_gpus())

@@ -37,7 +37,7 @@ class Board:
         return Response.from_app(self._application, environ, buffered=True)
 
     def _read(self) -> None:
-        """TensorBoard's own search for runs would follow links out of the folder."""
+        # TensorBoard's own search for runs would follow links out of the folder.
         folders = set(catalogue.scalar_folders(self._runs))
         if not self._application or self._folders - folders:
             self._application = self._build()

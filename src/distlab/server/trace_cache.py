@@ -40,7 +40,7 @@ class TraceCache:
         return task.result() if task and task.done() and fingerprint == entry.fingerprint else None
 
     async def summary(self, entry: Entry, seconds: float | None = None) -> Summary | None:
-        """None if it takes longer than `seconds`. The reading then goes on."""
+        """Return a run's summary, or None after `seconds`. The reading then goes on."""
         if entry.traces:
             fingerprint, task = self._summaries.get(entry.name, (None, None))
             if not task or fingerprint != entry.fingerprint:
@@ -67,7 +67,8 @@ class TraceCache:
         await asyncio.wait([self._catching_up[False]], timeout=seconds)
 
     async def timeline(self, entry: Entry) -> IO[bytes]:
-        """A nameless file with all the ranks' traces. It lasts for as long as anybody holds it."""
+        """Return a nameless file with all the ranks' traces. It lasts for as long as anybody holds
+        it."""
         task = self._timelines.pop(entry.fingerprint, None)
         if not task or (task.done() and task.exception()):
             task = asyncio.create_task(self._run("timeline", entry))

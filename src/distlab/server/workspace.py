@@ -33,7 +33,8 @@ def default() -> Path:
 
 
 def in_use() -> Path:
-    """The folder that a command is run in, if that holds the course, and else the default."""
+    """Return the folder that a command is run in, if that holds the course, and else the
+    default."""
     here = learner_folder()
     return here if (here / STATE_FOLDER).is_dir() else default()
 

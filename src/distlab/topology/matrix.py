@@ -94,8 +94,8 @@ def parse(text: str, title: str = "pasted matrix") -> Topology:
     for gpu, paths in to_cards.items():
         if len(paths) != len(cards):
             raise BadInput(
-                f"{title}, line {rows[gpu][0]}: GPU{gpu} has {plural(len(paths), 'link')} to network "
-                f"cards, and the header names {len(cards)}. {_DAMAGED}"
+                f"{title}, line {rows[gpu][0]}: GPU{gpu} has {plural(len(paths), 'link')} to "
+                f"network cards, and the header names {len(cards)}. {_DAMAGED}"
             )
     nics = {gpu: dict(zip(cards, paths, strict=True)) for gpu, paths in to_cards.items()}
     _require_whole_affinities(rows, cpus, title)
@@ -107,7 +107,7 @@ def parse(text: str, title: str = "pasted matrix") -> Topology:
 
 
 def _require_whole_affinities(rows: _Rows, cpus: dict[int, str], title: str) -> None:
-    """A lost or a fused cell moves a NUMA node into the cores' place, or makes a wrong range."""
+    """Refuse a row in which a lost or merged cell has shifted the cores and the NUMA node."""
     width = max(len(cells) for _, cells in rows.values())
     for gpu, cores in cpus.items():
         number, cells = rows[gpu]

@@ -10,11 +10,11 @@ from distlab.topology.matrix import Topology, parse
 
 
 def this_machine() -> Topology:
-    """NUMA nodes from the kernel, and the GPU matrix from nvidia-smi if there is one."""
+    """Read the NUMA nodes from the kernel, and the GPU matrix from nvidia-smi if there is one."""
     folders = (host.ROOT / "sys/devices/system/node").glob("node[0-9]*")
     nodes = {
-        it.name[4:]: (it / "cpulist").read_text().strip()
-        for it in sorted(folders, key=lambda it: int(it.name[4:]))
+        folder.name[4:]: (folder / "cpulist").read_text().strip()
+        for folder in sorted(folders, key=lambda path: int(path.name[4:]))
     }
     nodes = {node: cores for node, cores in nodes.items() if cores} or {
         "0": f"0-{(os.cpu_count() or 1) - 1}"

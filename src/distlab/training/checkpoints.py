@@ -72,7 +72,7 @@ class Checkpoints:
             "data": data,
             "kinds": _kinds(self._parts),
             "parts": {
-                key: state.split(it.state_dict(), key, found) for key, it in self._parts.items()
+                key: state.split(part.state_dict(), key, found) for key, part in self._parts.items()
             },
             "random": randoms,
         }
@@ -243,8 +243,8 @@ def _unwrapped(part: Any) -> Any:
 
 
 def _kinds(parts: Mapping[str, Any]) -> dict[str, str]:
-    """A model is known by its weights' names and shapes, and anything else by its class."""
+    """Name each part's class. A model is known by its weights' names and shapes instead."""
     return {
-        key: "Module" if isinstance(it, nn.Module) else type(it).__name__
-        for key, it in parts.items()
+        key: "Module" if isinstance(part, nn.Module) else type(part).__name__
+        for key, part in parts.items()
     }

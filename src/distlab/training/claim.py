@@ -152,5 +152,5 @@ def _is_alive(other: dict[str, Any], own: dict[str, Any]) -> bool | None:
 
 
 def _is_orphan(owner: dict[str, Any]) -> bool:
-    """A torchrun that is killed leaves its workers behind, in the way of their successors."""
+    """Return whether a worker's torchrun was killed, which leaves the worker running."""
     return bool(owner["launcher"]) and _started(owner["launcher"]) is None

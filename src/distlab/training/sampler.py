@@ -44,11 +44,11 @@ class ResumableSampler:
         return -(-self.samples // self.batch_size)
 
     def batch(self) -> list[int]:
-        """The indices of the whole global batch for the coming step."""
+        """Return the indices of the whole global batch for the coming step."""
         return self._order()[self.offset : self.offset + self.batch_size].tolist()
 
     def share(self) -> list[int]:
-        """This rank's indices for the coming step."""
+        """Return this rank's indices for the coming step."""
         return self.batch()[self.rank :: self.world_size]
 
     def advance(self) -> None:
@@ -57,7 +57,7 @@ class ResumableSampler:
             self.epoch, self.offset = self.epoch + 1, 0
 
     def __iter__(self) -> Iterator[list[int]]:
-        """This rank's shares of what is left of the epoch, for a DataLoader's `batch_sampler`."""
+        """Yield this rank's shares of the rest of the epoch, as a DataLoader's `batch_sampler`."""
         order, size = self._order(), self.batch_size
         return (
             order[start : start + size][self.rank :: self.world_size].tolist()

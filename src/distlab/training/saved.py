@@ -45,10 +45,10 @@ class Saved:
             part.load_state_dict(state.join(self.content["parts"][key], targets))
 
     def _targets(self, key: str, part: Any) -> dict[str, torch.Tensor]:
-        """Tensors to load a part into, sharded as this rank's are."""
+        """Return tensors to load a part into, sharded as this rank's are."""
         stored = {
-            path: it
-            for path, it in self.metadata.state_dict_metadata.items()
+            path: entry
+            for path, entry in self.metadata.state_dict_metadata.items()
             if path.startswith(f"{key}.")
         }
         own: dict[str, torch.Tensor] = {}
@@ -62,19 +62,20 @@ class Saved:
             return own
         # A fresh optimizer has no state yet. Most of it will have its parameter's shape.
         groups = getattr(part, "param_groups", ())
-        weights = (it for group in groups for it in group["params"])
-        like = {f"{key}.state.{index}": it for index, it in enumerate(weights)}
-        for path, it in stored.items():
-            weight, dtype = like.get(path.rpartition(".")[0]), it.properties.dtype
-            if weight is not None and weight.dim() and weight.shape == it.size:
+        weights = (tensor for group in groups for tensor in group["params"])
+        like = {f"{key}.state.{index}": weight for index, weight in enumerate(weights)}
+        for path, entry in stored.items():
+            weight, dtype = like.get(path.rpartition(".")[0]), entry.properties.dtype
+            if weight is not None and weight.dim() and weight.shape == entry.size:
                 own[path] = torch.empty_like(weight, dtype=dtype)
             else:
-                own[path] = torch.empty(it.size, dtype=dtype)
+                own[path] = torch.empty(entry.size, dtype=dtype)
         return own
 
 
 def newest(store: Store, world: World, damaged: set[str], only: str = "") -> Saved | None:
-    """The sound checkpoint of the latest step. Those that are skipped are added to `damaged`."""
+    """Return the sound checkpoint of the latest step. Those that are skipped are added to
+    `damaged`."""
     together = Together(world, store, f"The checkpoints in {store.target} can't be read")
 
     def finished() -> list[str]:

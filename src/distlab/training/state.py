@@ -17,7 +17,7 @@ _MAPPINGS = {"dict": dict, "counter": Counter}
 
 
 def split(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Any:
-    """`value` as JSON, with its tensors moved into `tensors` under their paths."""
+    """Return `value` as JSON, with its tensors moved into `tensors` under their paths."""
     if isinstance(value, numpy.generic):
         value = value.item()
     if isinstance(value, torch.Tensor):
@@ -45,7 +45,7 @@ def split(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Any:
 
 
 def join(stored: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
-    """The inverse of `split`."""
+    """Put back together what `split` took apart."""
     if not isinstance(stored, dict):
         return stored
     ((kind, content),) = stored.items()
@@ -57,7 +57,7 @@ def join(stored: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
 
 
 def random_states() -> dict[str, Any]:
-    """This rank's generators, as JSON."""
+    """Return this rank's generators, as JSON."""
     name, keys, *rest = numpy.random.get_state()
     states = {
         "python": random.getstate(),

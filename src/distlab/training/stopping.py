@@ -10,8 +10,8 @@ SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 def _start_worker_in_its_own_group() -> None:
-    """torchrun signals a rank's whole process group, which would end its DataLoader workers in
-    mid-step, before the save. They still end when their rank does."""
+    """Start a DataLoader's worker outside its rank's process group. torchrun signals that whole
+    group, and would end the worker before the save."""
     os.setpgid(0, 0)
     private.start_worker()
 
@@ -34,6 +34,7 @@ class StopRequest:
         self.received = self.received or number
 
     def agreed(self) -> int:
-        """The number of a signal that any rank has had, else 0. Every rank must ask together."""
+        """Return the number of a signal that any rank has had, else 0. Every rank must ask
+        together."""
         counts = World.current().add(*(self.received == number for number in SIGNALS))
-        return next((it for it, count in zip(SIGNALS, counts, strict=True) if count), 0)
+        return next((signal for signal, count in zip(SIGNALS, counts, strict=True) if count), 0)

@@ -41,7 +41,7 @@ def new_name(step: int) -> str:
 
 
 def step_of(name: str) -> int | None:
-    """None for any name that is not one of ours."""
+    """Return the step in a checkpoint's name, or None for any other name."""
     return int(match[1]) if (match := _NAME.fullmatch(name)) else None
 
 
@@ -109,8 +109,8 @@ class Store:
         return f"{self._root.rstrip('/')}/{name}"
 
     def names(self) -> list[str]:
-        """Every save, finished or not, from the latest step back."""
-        names = [it for it in self.entries() if step_of(it) is not None]
+        """Return every save, finished or not, from the latest step back."""
+        names = [entry for entry in self.entries() if step_of(entry) is not None]
         return sorted(names, key=lambda name: (step_of(name), name), reverse=True)
 
     def entries(self) -> list[str]:
@@ -153,7 +153,7 @@ class Store:
             os.fsync(file.fileno())
 
     def verify(self, name: str, digests: Digests) -> None:
-        """Raises Damaged. Any other error is the storage's, and says nothing of the checkpoint."""
+        """Raise Damaged if a file is not as written. Any other error is the storage's."""
         for file, digest in digests.items():
             found = hashlib.sha256()
             try:
@@ -191,10 +191,12 @@ class Store:
             raise Damaged(f"{MANIFEST} can't be read") from None
 
     def remove(self, name: str) -> None:
-        """Marked first, so that a kill here leaves an unfinished save and not a damaged one."""
+        """Remove a save. It is marked first, so that a kill leaves it unfinished, not damaged."""
         if self.condition(name) != "unfinished":
             self.begin(name)
-        for file in sorted(self._list(name), key=lambda it: (it != MANIFEST) + (it == UNFINISHED)):
+        for file in sorted(
+            self._list(name), key=lambda name: (name != MANIFEST) + (name == UNFINISHED)
+        ):
             self.remove_file(f"{name}/{file}")
         if self.local:
             with suppress(FileNotFoundError):

@@ -34,7 +34,7 @@ _ALLOWED = {
 
 
 def _member(kind: Any, name: str) -> Any:
-    """For getattr, which is how Python up to 3.11.4 pickles an enum, and would open any door."""
+    """Stand in for getattr, for enums alone: Python up to 3.11.4 pickles an enum with it."""
     if not isinstance(kind, EnumType):
         raise pickle.UnpicklingError(f"it asks for the attribute {name}")
     return kind.__members__[name]
@@ -63,7 +63,7 @@ class _Hashing:
         return self._write(data)
 
     def close(self) -> None:
-        """The store closes the real stream, once it is on disk."""
+        """Do nothing: the store closes the real stream, once it is on disk."""
 
 
 class Files(filesystem.FileSystem):
@@ -96,7 +96,7 @@ class Files(filesystem.FileSystem):
 
 @contextmanager
 def _plainly() -> Iterator[None]:
-    """The library warns that one process is alone, and wraps errors in a BaseException."""
+    """Hide the library's warning about a single process, and unwrap its errors."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is")
         try:
@@ -111,7 +111,7 @@ def _plainly() -> Iterator[None]:
 
 
 def save(tensors: dict[str, torch.Tensor], files: Files, alone: bool) -> None:
-    """Each rank writes its own shards. Of copies, rank 0's count, as DDP's buffers do."""
+    """Write this rank's shards. Where ranks hold copies, such as DDP's buffers, rank 0's count."""
     writer: Any = dcp.FileSystemWriter("", sync_files=False)
     writer.fs, writer.path = files, ""
     planner = dcp.DefaultSavePlanner(flatten_state_dict=False, dedup_save_to_lowest_rank=True)
@@ -124,10 +124,10 @@ def read_metadata(files: Files, digests: Digests) -> dcp.Metadata:
         content = stream.read()
     try:
         metadata = _Unpickler(io.BytesIO(content)).load()
-        needed = {it.relative_path for it in metadata.storage_data.values()}
+        needed = {entry.relative_path for entry in metadata.storage_data.values()}
         if not all(
-            isinstance(it, dcp.TensorStorageMetadata)
-            for it in metadata.state_dict_metadata.values()
+            isinstance(entry, dcp.TensorStorageMetadata)
+            for entry in metadata.state_dict_metadata.values()
         ):
             raise ValueError("it lists something other than tensors")
     except Exception as error:

@@ -23,7 +23,7 @@ class World:
         return World()
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, in rank order, on every rank."""
+        """Return every rank's value, in rank order, on every rank."""
         if self.size == 1:
             return [value]
         if self.engine == "horovod":
@@ -34,7 +34,7 @@ class World:
         return values
 
     def add(self, *numbers: float) -> list[float]:
-        """The sum over ranks of each number, in one collective."""
+        """Return the sum over ranks of each number, in one collective."""
         total = torch.tensor(numbers, dtype=torch.float64)
         if self.engine == "horovod":
             hvd = sys.modules["horovod.torch"]

@@ -25,32 +25,34 @@ class Agent(nn.Module):
         self.value = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 1))
 
     def forward(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The log-odds of pushing right, and the return to come, scaled to at most 1."""
+        """Return the log-odds of pushing right, and the return to come, scaled to at most 1."""
         states = states * states.new_tensor((1, 1, 10, 1))  # the pole's angle is small
         return self.policy(states)[:, 0], self.value(states)[:, 0]
 
 
 @torch.no_grad()
 def play(agent: nn.Module, seeds: list[int]) -> list[tuple[list[numpy.ndarray], list[int], bool]]:
-    """Each episode's states, its actions and whether the pole fell. They run side by side."""
+    """Return each episode's states, its actions and whether the pole fell. They run side by
+    side."""
     worlds = [gymnasium.make("CartPole-v1", disable_env_checker=True) for _ in seeds]
     states = [[world.reset(seed=seed)[0]] for world, seed in zip(worlds, seeds, strict=True)]
     actions, fell = [list[int]() for _ in seeds], [False] * len(seeds)
     playing, device = list(range(len(seeds))), next(agent.parameters()).device
     while playing:
-        now = torch.from_numpy(numpy.stack([states[it][-1] for it in playing])).to(device)
-        for it, chance in zip(playing.copy(), agent(now)[0].sigmoid().tolist(), strict=True):
+        now = torch.from_numpy(numpy.stack([states[game][-1] for game in playing])).to(device)
+        for game, chance in zip(playing.copy(), agent(now)[0].sigmoid().tolist(), strict=True):
             # From the episode's own generator, so that it is the same episode on any rank.
-            actions[it].append(int(worlds[it].np_random.random() < chance))
-            state, _, fell[it], timed_out, _ = worlds[it].step(actions[it][-1])
-            states[it].append(state)
-            if fell[it] or timed_out:
-                playing.remove(it)
+            actions[game].append(int(worlds[game].np_random.random() < chance))
+            state, _, fell[game], timed_out, _ = worlds[game].step(actions[game][-1])
+            states[game].append(state)
+            if fell[game] or timed_out:
+                playing.remove(game)
     return list(zip(states, actions, fell, strict=True))
 
 
 def advantages(values: list[float], fell: bool) -> list[float]:
-    """How much better each action turned out than was expected (Schulman and others, 2015)."""
+    """Return how much better each action turned out than was expected (Schulman and others,
+    2015)."""
     values, found = [*values[:-1], 0 if fell else values[-1]], [0.0]
     for time in reversed(range(len(values) - 1)):
         surprise = 1 - DISCOUNT + DISCOUNT * values[time + 1] - values[time]
@@ -78,9 +80,9 @@ class CartPole(Workload):
     def loss(self, model: nn.Module, *batch: torch.Tensor) -> tuple[torch.Tensor, float]:
         # Play goes round DDP's wrapper, which expects one forward pass for each backward.
         episodes = play(getattr(model, "module", model), batch[0].tolist())
-        states = torch.from_numpy(numpy.concatenate([it[0] for it in episodes]))
+        states = torch.from_numpy(numpy.concatenate([episode[0] for episode in episodes]))
         odds, values = model(states.to(batch[0].device))
-        lengths, loss = [len(it[0]) for it in episodes], values.new_zeros(())
+        lengths, loss = [len(episode[0]) for episode in episodes], values.new_zeros(())
         for (_, actions, fell), odd, value in zip(
             episodes, odds.split(lengths), values.split(lengths), strict=True
         ):

@@ -19,7 +19,8 @@ Pictures = tuple[torch.Tensor, torch.Tensor]
 
 
 def classifier(width: int = 16, classes: int = 10) -> nn.Sequential:
-    """The small convolutional network that lab 01 builds: 28 by 28 pixels in, ten scores out."""
+    """Return the small convolutional network that lab 01 builds: 28 by 28 pixels in, ten scores
+    out."""
     return nn.Sequential(
         nn.Conv2d(1, width, kernel_size=3, padding=1),
         nn.ReLU(),
@@ -63,21 +64,21 @@ class Fashion(Classification):
         self.train_samples, self.test_samples = len(self.train[0]), len(self.test[0])
 
     def _own(self, folder: Path) -> list[Pictures]:
-        """Each picture in grey, at 28 by 28 pixels."""
+        """Read the user's pictures, in grey at 28 by 28 pixels."""
         paths, labels = by_class(folder)
-        small = [read_picture(it).convert("L").resize((28, 28)).tobytes() for it in paths]
+        small = [read_picture(path).convert("L").resize((28, 28)).tobytes() for path in paths]
         self.sides, self.classes = hold_out(small, share=0.2, most=10_000), max(labels) + 1
-        self.data_sha256 = fingerprint((labels[it], small[it]) for it in self.order())
+        self.data_sha256 = fingerprint((labels[index], small[index]) for index in self.order())
         pixels = torch.frombuffer(bytearray().join(small), dtype=torch.uint8).view(-1, 1, 28, 28)
         trained = pixels[self.sides[0]].float()
         images = (pixels - trained.mean()) / (trained.std() + 1e-6)
-        return [(images[it], torch.tensor(labels)[it]) for it in self.sides]
+        return [(images[side], torch.tensor(labels)[side]) for side in self.sides]
 
     def model(self) -> nn.Module:
         return classifier(self.width, self.classes)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        return tuple(it[indices] for it in (self.test if held_out else self.train))
+        return tuple(tensor[indices] for tensor in (self.test if held_out else self.train))
 
     def loss(self, model: nn.Module, *batch: torch.Tensor) -> tuple[torch.Tensor, float]:
         images, labels = batch
@@ -88,7 +89,7 @@ class Fashion(Classification):
         return int((model(images).argmax(1) == labels).sum())
 
     def baseline(self) -> float:
-        """Logistic regression on the pixels, by 1,000 steps of gradient descent."""
+        """Score logistic regression on the pixels, after 1,000 steps of gradient descent."""
         pixels, labels = self.train[0].flatten(1), F.one_hot(self.train[1], self.classes).float()
         weight, bias = torch.zeros(pixels.shape[1], labels.shape[1]), torch.zeros(labels.shape[1])
         batches = torch.randint(

@@ -25,7 +25,7 @@ KNOWN = 5  # of the inputs, those that are known for the future too
 
 
 def quantile_loss(forecast: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
-    """For each window. To be too low costs q, and to be too high 1 - q."""
+    """Return each window's loss. To be too low costs q, and to be too high 1 - q."""
     error, q = actual[..., None] - forecast, actual.new_tensor(QUANTILES)
     return torch.maximum(q * error, (q - 1) * error).mean((1, 2))
 
@@ -88,8 +88,8 @@ class TemporalFusion(nn.Module):
         rich = self.enrich(local)
         # The heads share one set of values, so their mean weight says where the model looked.
         query, key = (
-            it.unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for it in (self.query(rich[:, now:]), self.key(rich))
+            tensor.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for tensor in (self.query(rich[:, now:]), self.key(rich))
         )
         scores = query @ key.mT / math.sqrt(key.shape[3])
         scores = scores + torch.full_like(scores[0, 0], -math.inf).triu(now + 1)
@@ -98,10 +98,10 @@ class TemporalFusion(nn.Module):
 
 
 def seasons(step: timedelta, count: int) -> tuple[int, int]:
-    """A short and a long cycle, in steps: a day and a week, where the series allows."""
+    """Return a short and a long cycle, in steps: a day and a week, where the series allows."""
     if step >= 7 * DAY:
         return (max(1, (365 * DAY if step % MONTH else 12 * MONTH) // step),) * 2
-    day, week = (max(1, round(it / step)) for it in (DAY, 7 * DAY))
+    day, week = (max(1, round(period / step)) for period in (DAY, 7 * DAY))
     return day, week if count >= 6 * week else day
 
 
@@ -127,8 +127,8 @@ class Forecast(Workload):
         # Scales come from the training period too.
         self.scale = float(change[:split].std()) or 1.0
         level = (earlier - earlier[:split].mean()) / (float(earlier[:split].std()) or 1.0)
-        turns = [2 * math.pi * torch.arange(len(change)) / it for it in (short, season)]
-        clocks = [wave(it) for it in turns for wave in (torch.sin, torch.cos)]
+        turns = [2 * math.pi * torch.arange(len(change)) / period for period in (short, season)]
+        clocks = [wave(turn) for turn in turns for wave in (torch.sin, torch.cos)]
         self.inputs = torch.stack([level, *clocks, change / self.scale], 1).float()
         # The first target of each window.
         self.starts = (
@@ -142,7 +142,7 @@ class Forecast(Workload):
         return TemporalFusion(self.width)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        starts = torch.tensor([self.starts[held_out][it] for it in indices])[:, None]
+        starts = torch.tensor([self.starts[held_out][index] for index in indices])[:, None]
         past = self.inputs[starts + torch.arange(-self.context, 0)]
         future = self.inputs[starts + torch.arange(self.horizon)]
         return past, future[..., :KNOWN], future[..., KNOWN]
@@ -155,11 +155,11 @@ class Forecast(Workload):
         return float(self.loss(model, *batch)[0])
 
     def metrics(self, scores: list[float]) -> dict[str, float]:
-        """In the series' own unit."""
+        """Return the errors, in the series' own unit."""
         return {self.metric_name: self.scale * sum(scores) / self.test_samples}
 
     def baselines(self) -> dict[str, float]:
-        """The value one season ago, spread as its errors were in the training period."""
+        """Score the value one season ago, with the spread of its errors in the training period."""
         errors = self.inputs[: self.starts[1][0], KNOWN]
         spread = (errors - errors.median()).quantile(torch.tensor(QUANTILES))
         actual = self.batch(list(range(self.test_samples)), held_out=True)[2]

@@ -81,7 +81,7 @@ def gpt(
     context: int = 32,
     vocabulary: int = len(prose.ALPHABET),
 ) -> nn.Sequential:
-    """The embedding, `depth` blocks, and a head that scores each possible next character."""
+    """Return the embedding, `depth` blocks, and a head that scores each possible next character."""
     if width % heads:
         raise ValueError(f"A width of {width} does not divide among {heads} heads.")
     return nn.Sequential(
@@ -92,12 +92,13 @@ def gpt(
 
 
 def text_loss(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The mean cross-entropy of every character."""
+    """Return the mean cross-entropy of every character."""
     return F.cross_entropy(scores.flatten(0, 1), targets.flatten())
 
 
 def text_batch(step: int, size: int, context: int = 32) -> tuple[torch.Tensor, torch.Tensor]:
-    """Rows of the documentation, and the same rows one character on. `step` alone decides which."""
+    """Return rows of the documentation, and the same rows one character on. `step` alone decides
+    which."""
     tokens, dice = _documentation(), torch.Generator().manual_seed(step)
     return _windows(tokens, torch.randint(len(tokens) - context, (size,), generator=dice), context)
 
@@ -113,12 +114,12 @@ def write(
         scores = model(torch.tensor([tokens[-context:]], device=device))[0, -1].cpu()
         chances = (scores.nan_to_num(0, 0, 0) / 0.7).softmax(0)
         tokens.append(int(torch.multinomial(chances, 1, generator=dice)))
-    return "".join(alphabet[it] for it in tokens)
+    return "".join(alphabet[token] for token in tokens)
 
 
 def _encode(text: str, alphabet: str) -> torch.Tensor:
     places = {letter: place for place, letter in enumerate(alphabet)}
-    return torch.tensor([places.get(it, len(alphabet) - 1) for it in text], dtype=torch.int32)
+    return torch.tensor([places.get(char, len(alphabet) - 1) for char in text], dtype=torch.int32)
 
 
 @cache
@@ -147,7 +148,7 @@ class Language(Workload):
         self.data_sha256 = fingerprint([text])
         self.alphabet = "".join(sorted({*text, *prose.ALPHABET}))
         self.texts = prose.split(text, self.context + 1, settings.data or "The documentation")
-        self.tokens = [_encode(it, self.alphabet) for it in self.texts]
+        self.tokens = [_encode(text, self.alphabet) for text in self.texts]
         self.starts = [
             torch.arange(0, len(text) - self.context, stride)
             for text, stride in zip(self.texts, (self.context // 4, self.context), strict=True)
@@ -173,7 +174,7 @@ class Language(Workload):
         return {self.metric_name: sum(scores) / (self.test_samples * self.context) / math.log(2)}
 
     def baselines(self) -> dict[str, float]:
-        """Guess from the last two characters, and from fewer where those are rare."""
+        """Score a guess from the last two characters, or from fewer where those are rare."""
         train, test = self.texts[0][:2_000_000], self.texts[1]
         counts = Counter(train[at : at + n] for n in range(4) for at in range(len(train) - 2))
         bits, scored = 0.0, self.test_samples * self.context

@@ -34,7 +34,7 @@ MAX_GRADIENT_NORM = 1.0
 
 
 def rate_factor(step: int, planned: int) -> float:
-    """A warm-up, then a cosine down to a floor.
+    """Return the learning rate's factor: a warm-up, then a cosine down to a floor.
 
     It follows the workload's own plan, never --epochs or --max-steps. Those only say where to stop,
     so a run that is stopped early and then extended equals one that was not.
@@ -74,7 +74,9 @@ class Trainer:
         )
 
     def parts(self) -> dict[str, Any]:
-        return {it: getattr(self, it) for it in ("model", "optimizer", "scheduler", "sampler")}
+        return {
+            name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "sampler")
+        }
 
     def step(self) -> float:
         """Train on one global batch, and give its mean loss."""
@@ -212,7 +214,7 @@ def _peak_bytes(device: torch.device) -> int:
 
 
 def _save(checkpoints: Checkpoints, step: int, world: World, last: bool) -> str | None:
-    """Gives the reason for a failure. Storage often comes back, so training goes on."""
+    """Save, and return the reason if that fails. Storage often comes back, so training goes on."""
     try:
         with span("checkpoint"):
             checkpoints.save(step)

@@ -37,7 +37,7 @@ def _baselines(workload: Workload) -> dict[str, float]:
 
 
 def measure(workload: Workload, model: nn.Module, world: World) -> Metric:
-    """Whole batches are dealt out, with no padding, so any number of ranks gives one value."""
+    """Score a model. Ranks take whole batches with no padding, so any number gives one value."""
     everything, size = range(workload.test_samples), workload.test_batch_size
     scores = {}
     model.eval()
@@ -48,7 +48,9 @@ def measure(workload: Workload, model: nn.Module, world: World) -> Metric:
     model.train()
     gathered = world.gather((scores, _baselines(workload) if world.rank == 0 else None))
     scores = {start: score for each, _ in gathered for start, score in each.items()}
-    return metric(workload, workload.metrics([scores[it] for it in sorted(scores)]), gathered[0][1])
+    return metric(
+        workload, workload.metrics([scores[index] for index in sorted(scores)]), gathered[0][1]
+    )
 
 
 def metric(workload: Workload, values: dict[str, float], baselines: dict[str, float]) -> Metric:
@@ -59,7 +61,11 @@ def metric(workload: Workload, values: dict[str, float], baselines: dict[str, fl
         baselines.get(name),
         workload.baseline_name,
         workload.higher_is_better,
-        {it: {"value": values[it], "baseline": baselines.get(it)} for it in values if it != name},
+        {
+            value: {"value": values[value], "baseline": baselines.get(value)}
+            for value in values
+            if value != name
+        },
     )
 
 

@@ -34,7 +34,7 @@ AIM = 0.3
 
 
 def backbone(width: int, halvings: int) -> nn.Module:
-    """Small, and not pretrained. Group norm does not depend on the number of ranks."""
+    """Return a small backbone. Its group norm does not depend on the number of ranks."""
     layers, before = list[nn.Module](), 3
     for level in range(halvings):
         after = max(8, width >> (halvings - 1 - level))
@@ -59,12 +59,14 @@ class Segmentation(Workload):
         self.own = None
         if settings.own_data:
             self.own, self.classes = read_coco(Path(settings.own_data))
-            contents = [fingerprint([read_bytes(it.path)]) for it in self.own]
+            contents = [fingerprint([read_bytes(photo.path)]) for photo in self.own]
             self.sides, self.epochs = hold_out(contents, share=0.15, most=1000), 20
             self.data_sha256 = fingerprint((contents[n], self.own[n].things) for n in self.order())
-            for it in self.own:
-                if read_picture(it.path, upright=False).size != (it.width, it.height):
-                    raise BadInput(f"{it.path} is not {it.width} by {it.height}, as it is listed.")
+            for photo in self.own:
+                if read_picture(photo.path, upright=False).size != (photo.width, photo.height):
+                    raise BadInput(
+                        f"{photo.path} is not {photo.width} by {photo.height}, as it is listed."
+                    )
             self.train_samples, self.test_samples = map(len, self.sides)
         else:
             self.data_name, self.items = course_pictures(settings, 20_000, None)
@@ -72,7 +74,7 @@ class Segmentation(Workload):
             self.train_samples, self.test_samples = (160, 20) if settings.quick else (12_000, 300)
 
     def model(self) -> nn.Module:
-        width, sizes = self.width, tuple(self.side * it // 8 for it in (1, 2, 3, 5))
+        width, sizes = self.width, tuple(self.side * eighths // 8 for eighths in (1, 2, 3, 5))
         return MaskRCNN(
             backbone(width, 3),
             min_size=self.side,
@@ -94,23 +96,23 @@ class Segmentation(Workload):
         )
 
     def _scene(self, index: int, held_out: bool) -> tuple[torch.Tensor, ...]:
-        """A picture, and its things' masks, classes, and whether each is a crowd."""
+        """Return a picture, and its things' masks, classes, and whether each is a crowd."""
         if self.own is None:
             picture, masks, labels = scenes.compose(2 * index + held_out, *self.items[held_out])
             return picture, masks, labels, torch.zeros(len(labels), dtype=torch.bool)
-        it = self.own[self.sides[held_out][index]]
-        pixels = torch.from_numpy(numpy.array(read_picture(it.path, upright=False)))
-        decoded = numpy.array([rle.decode(mask) for _, mask, _ in it.things], bool)
+        photo = self.own[self.sides[held_out][index]]
+        pixels = torch.from_numpy(numpy.array(read_picture(photo.path, upright=False)))
+        decoded = numpy.array([rle.decode(mask) for _, mask, _ in photo.things], bool)
         return (
             pixels.permute(2, 0, 1) / 255,
-            torch.from_numpy(decoded.reshape(-1, it.height, it.width)),
-            torch.tensor([label for label, _, _ in it.things], dtype=torch.int64),
-            torch.tensor([crowd for _, _, crowd in it.things], dtype=torch.bool),
+            torch.from_numpy(decoded.reshape(-1, photo.height, photo.width)),
+            torch.tensor([label for label, _, _ in photo.things], dtype=torch.int64),
+            torch.tensor([crowd for _, _, crowd in photo.things], dtype=torch.bool),
         )
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[Any, ...]:
         pictures, targets = [], []
-        for picture, masks, labels, crowd in (self._scene(it, held_out) for it in indices):
+        for picture, masks, labels, crowd in (self._scene(index, held_out) for index in indices):
             kept = slice(None) if held_out else ~crowd  # a crowd is only a place not to be judged
             boxes = masks_to_boxes(masks[kept]) + torch.tensor([0, 0, 1, 1])
             pictures.append(picture)
@@ -125,7 +127,7 @@ class Segmentation(Workload):
         )
 
     def score(self, model: nn.Module, *batch: Any) -> list[tuple[list[Any], list[Any]]]:
-        """For each picture, the true things and those found, with their masks as run lengths."""
+        """Return each picture's true objects and those found, with their masks as run lengths."""
         scored = []
         for true, found in zip(batch[1], model(batch[0]), strict=True):
             sides = (
@@ -137,16 +139,16 @@ class Segmentation(Workload):
                     strict=True,
                 ),
             )
-            first, second = ([(a, encoded(mask), b) for a, mask, b in it] for it in sides)
+            first, second = ([(a, encoded(mask), b) for a, mask, b in side] for side in sides)
             scored.append((first, second))
         return scored
 
     def _as_coco(self, pictures: list[list[Any]], key: str) -> COCO:
-        things = [(number, *it) for number, picture in enumerate(pictures) for it in picture]
+        things = [(number, *thing) for number, picture in enumerate(pictures) for thing in picture]
         listed = COCO()
         listed.dataset = {
-            "images": [{"id": it, "height": 0, "width": 0} for it in range(len(pictures))],
-            "categories": [{"id": it + 1} for it in range(self.classes)],
+            "images": [{"id": number, "height": 0, "width": 0} for number in range(len(pictures))],
+            "categories": [{"id": number + 1} for number in range(self.classes)],
             "annotations": [
                 {"id": n, "image_id": picture, "category_id": label, "segmentation": mask}
                 | {"area": rle.area(mask), "iscrowd": 0, key: value}
@@ -157,14 +159,16 @@ class Segmentation(Workload):
         return listed
 
     def metrics(self, scores: list[Any]) -> dict[str, float]:
-        true, found = map(list, zip(*(it for batch in scores for it in batch), strict=True))
+        true, found = map(
+            list, zip(*(picture for batch in scores for picture in batch), strict=True)
+        )
         with redirect_stdout(io.StringIO()):
             judge = COCOeval(self._as_coco(true, "iscrowd"), self._as_coco(found, "score"), "segm")
             judge.evaluate()
             judge.accumulate()
             judge.summarize()
         # COCO's code for "no held-out picture holds anything" is -1.
-        overall, at_half = (float(it) if it >= 0 else math.nan for it in judge.stats[:2])
+        overall, at_half = (float(stat) if stat >= 0 else math.nan for stat in judge.stats[:2])
         return {self.metric_name: at_half, "mask AP": overall}
 
     def baselines(self) -> dict[str, float]:

@@ -29,9 +29,9 @@ _Choice = TypeVar("_Choice")
 
 
 def lacking(workload: str) -> str | None:
-    """How to install what a workload needs, if anything is missing."""
+    """Return how to install what a workload needs, if anything is missing."""
     extra, *modules = EXTRAS[workload] or ("",)
-    if absent := [it for it in modules if not find_spec(it)]:
+    if absent := [module for module in modules if not find_spec(module)]:
         cure = f"In distlab's source folder, run: pip install '.[{extra}]'"
         return f"{workload} needs {' and '.join(absent)}. {cure}"
     return None
@@ -116,9 +116,9 @@ class Metric:
 
     def __str__(self) -> str:
         text = f"{self.name} {_shown(self.value)} ({self.baseline_name}: {_shown(self.baseline)})"
-        for name, it in self.others.items():
-            against = "" if it["baseline"] is None else f" ({_shown(it['baseline'])})"
-            text += f", {name} {_shown(it['value'])}{against}"
+        for name, other in self.others.items():
+            against = "" if other["baseline"] is None else f" ({_shown(other['baseline'])})"
+            text += f", {name} {_shown(other['value'])}{against}"
         return text
 
 
@@ -163,7 +163,7 @@ class Result:
         return "CPU" if self.device else "an unrecorded device"
 
     def as_json(self) -> dict[str, Any]:
-        """JSON has no NaN or infinity, so they become null."""
+        """Return the result as JSON, in which NaN and infinity become null."""
         return json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
 
     def __str__(self) -> str:

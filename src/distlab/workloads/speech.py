@@ -25,7 +25,7 @@ BLANK = 0
 
 
 def spectrogram(clip: Clip) -> torch.Tensor:
-    """Of shape (time, frequency)."""
+    """Return a clip's spectrogram, of the shape (time, frequency)."""
     samples, window = torch.from_numpy(clip.samples), torch.hann_window(WINDOW)
     samples = F.pad(samples / (samples.square().mean().sqrt().nan_to_num() + 1e-6), (0, WINDOW))
     power = torch.stft(samples, WINDOW, HOP, window=window, return_complex=True).abs().square()
@@ -39,8 +39,7 @@ def spectrogram(clip: Clip) -> torch.Tensor:
 
 
 def disguised(sound: torch.Tensor) -> torch.Tensor:
-    """At another speed, without one band of frequencies: a few minutes of speech are soon learned
-    by heart."""
+    """Change a clip's speed and drop a band of frequencies, or the model would memorise it."""
     length, (low, band) = int(len(sound) * (0.85 + 0.3 * torch.rand(()))), torch.rand(2)
     sound = F.interpolate(sound.T[None], length, mode="linear")[0].T
     return sound.index_fill(1, torch.arange(int(60 * low), int(60 * low + 20 * band)), 0)
@@ -56,7 +55,7 @@ class BothWays(nn.Module):
 
     def forward(self, hidden: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         hidden = F.dropout(self.norm(hidden), 0.2, self.training)
-        rows, times = (torch.arange(it, device=hidden.device) for it in hidden.shape[:2])
+        rows, times = (torch.arange(size, device=hidden.device) for size in hidden.shape[:2])
         mirror = rows[:, None], (lengths[:, None] - 1 - times) % len(times)
         return self.ahead(hidden)[0] + self.back(hidden[mirror])[0][mirror]
 
@@ -68,7 +67,7 @@ class DeepSpeech2(nn.Module):
         self.first = nn.Conv2d(1, channels, (7, 9), (STRIDE, 2), (3, 4))
         self.second = nn.Conv2d(channels, channels, (3, 5), (1, 2), (1, 2))
         widths = [channels * 21, *[width] * depth]
-        self.layers = nn.ModuleList(BothWays(*it) for it in pairwise(widths))
+        self.layers = nn.ModuleList(BothWays(*sizes) for sizes in pairwise(widths))
         self.out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, letters + 1))
 
     def forward(self, sound: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -90,13 +89,15 @@ class Speech(Workload):
     def __init__(self, settings: Settings) -> None:
         self.width, self.depth = settings.choose((128, 2), (512, 5), (1024, 7))
         clips = read_clips(Path(settings.data or sources.find("speech")))
-        texts, sounds = [it.text for it in clips], [it.samples.tobytes() for it in clips]
-        self.data_sha256 = fingerprint(sorted((it.text, len(it.samples)) for it in clips))
-        sources_sha256 = fingerprint(sorted((it.text, it.source, len(it.samples)) for it in clips))
+        texts, sounds = [clip.text for clip in clips], [clip.samples.tobytes() for clip in clips]
+        self.data_sha256 = fingerprint(sorted((clip.text, len(clip.samples)) for clip in clips))
+        sources_sha256 = fingerprint(
+            sorted((clip.text, clip.source, len(clip.samples)) for clip in clips)
+        )
         self.data_name = f"the recordings with SHA-256 {sources_sha256}"
         sides = hold_out(texts, sounds, share=0.12, most=1000)
-        self.sounds = [[spectrogram(clips[it]) for it in side] for side in sides]
-        self.texts = [[texts[it] for it in side] for side in sides]
+        self.sounds = [[spectrogram(clips[index]) for index in side] for side in sides]
+        self.texts = [[texts[index] for index in side] for side in sides]
         self.letters = sorted(set("".join(texts)))
         self.train_samples, self.test_samples = map(len, sides)
         self.epochs = 1 if settings.quick else self.epochs
@@ -105,11 +106,11 @@ class Speech(Workload):
         return DeepSpeech2(len(self.letters), self.width, self.depth)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        sounds = [self.sounds[held_out][it] for it in indices]
+        sounds = [self.sounds[held_out][index] for index in indices]
         sounds = sounds if held_out else list(map(disguised, sounds))
-        texts = [self.texts[held_out][it] for it in indices]
-        letters = [1 + self.letters.index(it) for it in "".join(texts)]
-        lengths = (torch.tensor(list(map(len, it))) for it in (sounds, texts))
+        texts = [self.texts[held_out][index] for index in indices]
+        letters = [1 + self.letters.index(char) for char in "".join(texts)]
+        lengths = (torch.tensor(list(map(len, items))) for items in (sounds, texts))
         return pad_sequence(sounds, batch_first=True), torch.tensor(letters), *lengths
 
     def loss(self, model: nn.Module, *batch: torch.Tensor) -> tuple[torch.Tensor, float]:
@@ -119,19 +120,23 @@ class Speech(Workload):
         return loss, len(letters)
 
     def score(self, model: nn.Module, *batch: torch.Tensor) -> list[str]:
-        """The likeliest letter at each time, without repeats and then without blanks."""
+        """Decode greedily: the likeliest letter at each time, without repeats or blanks."""
         scores, lengths = model(batch[0], batch[2])
-        paths = (it[:n].tolist() for it, n in zip(scores.argmax(2), lengths, strict=True))
-        return ["".join(self.letters[n - 1] for n, _ in groupby(it) if n != BLANK) for it in paths]
+        paths = (best[:n].tolist() for best, n in zip(scores.argmax(2), lengths, strict=True))
+        return [
+            "".join(self.letters[n - 1] for n, _ in groupby(path) if n != BLANK) for path in paths
+        ]
 
     def metrics(self, scores: list[list[str]]) -> dict[str, float]:
-        pair = self.texts[1], [it for batch in scores for it in batch]
+        pair = self.texts[1], [text for batch in scores for text in batch]
         return {self.metric_name: jiwer.cer(*pair), "word error": jiwer.wer(*pair)}
 
     def baselines(self) -> dict[str, float]:
-        """Of silence and up to 300 training transcripts, whichever suits the held-out best."""
-        guesses = [self.metrics([[it] * self.test_samples]) for it in ["", *self.texts[0][:300]]]
-        return {name: min(it[name] for it in guesses) for name in guesses[0]}
+        """Score the best constant guess: silence, or one of up to 300 training transcripts."""
+        guesses = [
+            self.metrics([[guess] * self.test_samples]) for guess in ["", *self.texts[0][:300]]
+        ]
+        return {name: min(guess[name] for guess in guesses) for name in guesses[0]}
 
 
 WORKLOAD = Speech

@@ -63,12 +63,12 @@ class Translator(nn.Module):
         return self.norms[1](hidden)
 
     def forward(self, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        """Scores for each real token of the target but the first. Padding gets none."""
+        """Return the logits for each token of the target but the first, leaving padding out."""
         hidden = self.decode(source, self.encode(source), target[:, :-1])
         return hidden[target[:, 1:] != PAD] @ self.embedding.weight.T
 
     def translate(self, source: torch.Tensor) -> list[list[int]]:
-        """Greedily. A sentence leaves the batch when it ends."""
+        """Translate greedily. A sentence leaves the batch when it ends."""
         memory, done = self.encode(source), list[list[int]]([[]] * len(source))
         rows = torch.arange(len(source), device=source.device)
         sofar, most = torch.full_like(source[:, :1], START), (source != PAD).sum(1) * 3 // 2 + 4
@@ -95,11 +95,11 @@ class Translation(Workload):
             named = f"{folder / 'sentences.en'},{folder / 'sentences.de'}"
         pairs = sentence_pairs(named, MOST_CHARACTERS)
         self.data_sha256 = fingerprint(sorted(pairs))
-        keys = ([it.casefold() for it in side] for side in zip(*pairs, strict=True))
+        keys = ([sentence.casefold() for sentence in side] for side in zip(*pairs, strict=True))
         train, test = hold_out(*keys, share=0.1, most=500)
         if settings.quick:
             train, test, self.epochs = train[:3000], test[:100], 1
-        self.pairs = [[pairs[it] for it in side] for side in (train, test)]
+        self.pairs = [[pairs[index] for index in side] for side in (train, test)]
         self.train_samples, self.test_samples = len(train), len(test)
         self.pieces = self._learn_pieces(pieces)
 
@@ -108,7 +108,9 @@ class Translation(Workload):
         learned = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(it for pair in self.pairs[0][:200_000] for it in pair),
+                sentence_iterator=(
+                    sentence for pair in self.pairs[0][:200_000] for sentence in pair
+                ),
                 model_writer=learned,
                 model_type="bpe",
                 vocab_size=count,
@@ -130,9 +132,11 @@ class Translation(Workload):
         return Translator(len(self.pieces), self.width, self.depth)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        sides = zip(*(self.pairs[held_out][it] for it in indices), strict=True)
-        tokens = ([[START, *self.pieces.encode(it), END] for it in side] for side in sides)
-        return tuple(pad_sequence(list(map(torch.tensor, it)), True, PAD) for it in tokens)
+        sides = zip(*(self.pairs[held_out][index] for index in indices), strict=True)
+        tokens = (
+            [[START, *self.pieces.encode(sentence), END] for sentence in side] for side in sides
+        )
+        return tuple(pad_sequence(list(map(torch.tensor, token)), True, PAD) for token in tokens)
 
     def loss(self, model: nn.Module, *batch: torch.Tensor) -> tuple[torch.Tensor, float]:
         source, target = batch
@@ -142,10 +146,10 @@ class Translation(Workload):
 
     def score(self, model: nn.Module, *batch: torch.Tensor) -> list[str]:
         assert isinstance(model, Translator)
-        return [self.pieces.decode(it) for it in model.translate(batch[0])]
+        return [self.pieces.decode(ids) for ids in model.translate(batch[0])]
 
     def _scores(self, batches: list[list[str]]) -> dict[str, float]:
-        said = [it for batch in batches for it in batch]
+        said = [sentence for batch in batches for sentence in batch]
         right = [[target for _, target in self.pairs[1]]]
         bleu = sacrebleu.corpus_bleu(said, right, force=True)
         return {"chrF": sacrebleu.corpus_chrf(said, right).score, "BLEU": bleu.score}

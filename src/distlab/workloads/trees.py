@@ -31,7 +31,7 @@ def farthest_points(cloud: numpy.ndarray, count: int, first: int) -> numpy.ndarr
 
 
 def layers(*widths: int) -> nn.Sequential:
-    """Layer norm stands for the paper's batch norm, so that a step is the same on any ranks."""
+    # Layer norm stands for the paper's batch norm, so that a step is the same on any ranks.
     blocks = ((nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU()) for a, b in pairwise(widths))
     return nn.Sequential(*(layer for block in blocks for layer in block))
 
@@ -74,7 +74,7 @@ class Trees(Classification):
         if settings.data:
             paths, labels = by_class(Path(settings.data))
             clouds = list(map(read_cloud, paths))
-            self.sides = hold_out([it.tobytes() for it in clouds], share=0.2, most=2000)
+            self.sides = hold_out([cloud.tobytes() for cloud in clouds], share=0.2, most=2000)
             self.data_sha256 = fingerprint((labels[n], clouds[n].tobytes()) for n in self.order())
         else:
             self.data_name = "generated lidar scans"
@@ -87,8 +87,8 @@ class Trees(Classification):
         # Stand each tree on the origin. One scale serves for all, so that size remains a clue.
         for cloud in clouds:
             cloud -= (*cloud[:, :2].mean(0), cloud[:, 2].min())
-        scale = numpy.median([abs(clouds[it]).max() for it in self.sides[0]]) / 3 or 1
-        self.clouds = [(it / scale - (0, 0, 1.5)).astype(numpy.float32) for it in clouds]
+        scale = numpy.median([abs(clouds[index]).max() for index in self.sides[0]]) / 3 or 1
+        self.clouds = [(cloud / scale - (0, 0, 1.5)).astype(numpy.float32) for cloud in clouds]
         self.labels = torch.tensor(labels)
         self.train_samples, self.test_samples = map(len, self.sides)
 
@@ -96,8 +96,8 @@ class Trees(Classification):
         return PointNet(int(self.labels.max()) + 1, self.width)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        rows, thinned = [self.sides[held_out][it] for it in indices], []
-        for cloud in (self.clouds[it] for it in rows):
+        rows, thinned = [self.sides[held_out][index] for index in indices], []
+        for cloud in (self.clouds[row] for row in rows):
             first = 0 if held_out else int(torch.randint(len(cloud), ()))
             thinned.append(farthest_points(cloud, self.points, first))
         return torch.from_numpy(numpy.stack(thinned)), self.labels[rows]
@@ -115,13 +115,15 @@ class Trees(Classification):
         return int((model(points)[0].argmax(1) == labels).sum())
 
     def baseline(self) -> float:
-        """The species whose average height and width are nearest."""
-        spans = torch.from_numpy(numpy.stack([numpy.ptp(it, axis=0) for it in self.clouds]))
+        """Score a guess of the species whose average height and width are nearest."""
+        spans = torch.from_numpy(numpy.stack([numpy.ptp(cloud, axis=0) for cloud in self.clouds]))
         sizes = torch.stack([spans[:, 2], spans[:, :2].mean(1)], 1).add(1e-6).log()
         train, test = self.sides
         sizes /= sizes[train].std(0) + 1e-6
         known = self.labels[train].unique()
-        centres = torch.stack([sizes[train][self.labels[train] == it].mean(0) for it in known])
+        centres = torch.stack(
+            [sizes[train][self.labels[train] == label].mean(0) for label in known]
+        )
         guesses = known[torch.cdist(sizes[test], centres).argmin(1)]
         return int((guesses == self.labels[test]).sum()) / len(test)
 

@@ -50,26 +50,27 @@ class Workload(ABC):
 
     @abstractmethod
     def batch(self, indices: list[int], held_out: bool) -> tuple[Any, ...]:
-        """The samples, on the CPU."""
+        """Return the samples, on the CPU."""
 
     @abstractmethod
     def loss(self, model: nn.Module, *batch: Any) -> tuple[torch.Tensor, float]:
-        """The sum of the losses, and how many things were summed. The loop takes the mean."""
+        """Return the sum of the losses, and how many things were summed. The loop takes the
+        mean."""
 
     @abstractmethod
     def score(self, model: nn.Module, *batch: Any) -> Any:
-        """The little that `metrics` needs to know about one held-out batch."""
+        """Return the little that `metrics` needs to know about one held-out batch."""
 
     @abstractmethod
     def metrics(self, scores: list[Any]) -> dict[str, float]:
-        """By name. `metric_name` is the one that counts."""
+        """Return the metrics by name. `metric_name` is the one that counts."""
 
     @abstractmethod
     def baselines(self) -> dict[str, float]:
-        """The metrics of something simple, which the model should beat."""
+        """Return the metrics of something simple, which the model should beat."""
 
     def sample(self, model: nn.Module) -> str | None:
-        """Something that the trained model makes, to print."""
+        """Return something that the trained model makes, to print."""
         return None
 
 

@@ -10,7 +10,7 @@ import os
 import sys
 from dataclasses import replace
 
-#: The second card's entry in CUDA_VISIBLE_DEVICES. CUDA ends the list at an index that is not valid.
+#: The second card's entry in CUDA_VISIBLE_DEVICES. CUDA ends the list at an invalid index.
 SECOND = "-1"
 
 

@@ -26,7 +26,7 @@ def small_model() -> nn.Sequential:
 
 
 def awkward_model() -> nn.Sequential:
-    """A model with a frozen layer, and with one layer's weights used twice."""
+    """Return a model with a frozen layer, and with one layer's weights used twice."""
     frozen, tied = nn.Linear(FEATURES, 7).requires_grad_(False), nn.Linear(7, 7)
     return nn.Sequential(frozen, nn.Tanh(), tied, nn.Tanh(), tied, nn.Linear(7, CLASSES))
 
@@ -48,17 +48,23 @@ def weights(model: nn.Module) -> list[torch.Tensor]:
 
 
 def gradients(model: nn.Module) -> list[Any]:
-    return [None if it.grad is None else it.grad.detach().clone() for it in model.parameters()]
+    return [
+        None if parameter.grad is None else parameter.grad.detach().clone()
+        for parameter in model.parameters()
+    ]
 
 
 def whole_gradients(model: nn.Module) -> list[Any]:
-    """Of a model in which some parameters are DTensors."""
+    """Return the gradients, with each DTensor gathered into a whole tensor."""
     logging.getLogger(private.REDISTRIBUTE_LOGGER).disabled = True  # "this is slow"
-    return [it.full_tensor() if isinstance(it, DTensor) else it for it in gradients(model)]
+    return [
+        gradient.full_tensor() if isinstance(gradient, DTensor) else gradient
+        for gradient in gradients(model)
+    ]
 
 
 def reference_gradients(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> list[Any]:
-    """The gradients of the mean loss, from a copy of the model."""
+    """Return the gradients of the mean loss, from a copy of the model."""
     twin = copy.deepcopy(model)
     twin.zero_grad()
     nn.functional.cross_entropy(twin(images), labels).backward()
@@ -66,5 +72,5 @@ def reference_gradients(model: nn.Module, images: torch.Tensor, labels: torch.Te
 
 
 def own_draw(*shape: int) -> torch.Tensor:
-    """Random numbers that differ between ranks, though their seeds agree."""
+    """Return random numbers that differ between ranks, though their seeds agree."""
     return torch.randn(dist.get_world_size(), *shape)[dist.get_rank()].clone()

@@ -13,12 +13,12 @@ def observe(answer: Any, _: None) -> Seen:
 
 
 def unindented(text: str) -> str:
-    """Without the indentation that it has in Python source, or a first line break."""
+    """Remove the indentation that a text has in Python source, and a first line break."""
     return inspect.cleandoc(text if text.startswith(("#!", "\n")) else f"\n{text}") + "\n"
 
 
 def linted(value: Any, function: str, name: str, site: str | None = None) -> str:
-    """The answer's text, if the linter passes it."""
+    """Return the answer's text, if the linter passes it."""
     if not isinstance(value, str):
         raise wrong_type(value, function, "the file's text")
     text = unindented(value)

@@ -59,12 +59,14 @@ def _part(entry: Entry, seconds: float) -> slice:
 
 
 def read_clips(manifest: Path) -> list[Clip]:
-    """Of a manifest, or of a folder that holds manifest.csv."""
+    """Read the clips of a manifest, or of a folder that holds manifest.csv."""
     manifest = manifest / "manifest.csv" if manifest.is_dir() else manifest
     read_sound, clips = lru_cache(8)(_read_sound), []  # one recording may hold many clips
     for entry in read_manifest(manifest):
         said = unicodedata.normalize("NFC", entry.text).lower().replace("’", "'")
-        kept = (it if it == "'" or unicodedata.category(it)[0] in "LMN" else " " for it in said)
+        kept = (
+            char if char == "'" or unicodedata.category(char)[0] in "LMN" else " " for char in said
+        )
         if not (words := "".join(kept).split()):
             raise BadInput(f"{entry.where}: there is no transcript.")
         try:

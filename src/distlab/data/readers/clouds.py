@@ -54,8 +54,8 @@ def _read_xyz(path: Path) -> numpy.ndarray:
     for row in body:
         if len(row.cells) != width or width < 3:
             raise BadInput(
-                f"{path}, line {row.line}: this has {plural(len(row.cells), 'value')}, and a point needs "
-                f"{max(3, width)}."
+                f"{path}, line {row.line}: this has {plural(len(row.cells), 'value')}, and a "
+                f"point needs {max(3, width)}."
             )
     places = _axes(path, [row for row in rows if row.line < first.line], body)
     cells = [(row.line, row.cells[place]) for row in body for place in places]

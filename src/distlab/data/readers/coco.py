@@ -34,13 +34,13 @@ def _mask(outline: Any, height: int, width: int) -> Any:
         return rle.frPyObjects(outline, height, width)
     if not outline:
         raise ValueError("it has a box at most, and this workload needs masks")
-    polygons = [numpy.array(it, float).ravel() for it in outline]
+    polygons = [numpy.array(polygon, float).ravel() for polygon in outline]
     # Beside a real polygon, a point or a line adds nothing. Alone, it may be meant as a box.
     polygons = [polygon for polygon in polygons if polygon.size not in (0, 2, 4)] or polygons
     for polygon in polygons:
         if polygon.size < 6 or polygon.size % 2 or not (abs(polygon) < 1e6).all():
             raise ValueError("a polygon needs three or more pairs of x and y")
-    return rle.merge(rle.frPyObjects([it.tolist() for it in polygons], height, width))
+    return rle.merge(rle.frPyObjects([polygon.tolist() for polygon in polygons], height, width))
 
 
 def _picture(listing: Path, name: str) -> Path:
@@ -53,30 +53,32 @@ def _picture(listing: Path, name: str) -> Path:
 
 
 def read_coco(path: Path) -> tuple[list[Annotated], int]:
-    """The pictures, and how many classes there are."""
+    """Return the pictures, and how many classes there are."""
     where, pictures, empty = "it", dict[Any, Annotated](), list[int]()
     try:
         content = json.loads(read_text(path))
-        classes = {it["id"]: number for number, it in enumerate(content["categories"], 1)}
+        classes = {
+            category["id"]: number for number, category in enumerate(content["categories"], 1)
+        }
         if len(classes) < len(content["categories"]):
             raise ValueError("two categories have one id")
-        for number, it in enumerate(content["images"], 1):
+        for number, entry in enumerate(content["images"], 1):
             where = f"image {number}"
-            if it["id"] in pictures:
-                raise ValueError(f"its id, {it['id']!r}, is taken")
-            size = int(it["height"]), int(it["width"])
-            pictures[it["id"]] = Annotated(_picture(path, it["file_name"]), *size, [])
+            if entry["id"] in pictures:
+                raise ValueError(f"its id, {entry['id']!r}, is taken")
+            size = int(entry["height"]), int(entry["width"])
+            pictures[entry["id"]] = Annotated(_picture(path, entry["file_name"]), *size, [])
         where = "it"
-        for number, it in enumerate(content["annotations"], 1):
+        for number, entry in enumerate(content["annotations"], 1):
             where = f"annotation {number}"
             for key, known in (("image_id", pictures), ("category_id", classes)):
-                if it[key] not in known:
-                    raise ValueError(f"its {key}, {it[key]!r}, is not listed")
-            picture = pictures[it["image_id"]]
-            mask = _mask(it.get("segmentation"), picture.height, picture.width)
+                if entry[key] not in known:
+                    raise ValueError(f"its {key}, {entry[key]!r}, is not listed")
+            picture = pictures[entry["image_id"]]
+            mask = _mask(entry.get("segmentation"), picture.height, picture.width)
             if rle.area(mask):
-                crowd = it.get("iscrowd") in (1, "1")
-                picture.things.append((classes[it["category_id"]], mask, crowd))
+                crowd = entry.get("iscrowd") in (1, "1")
+                picture.things.append((classes[entry["category_id"]], mask, crowd))
             else:
                 empty.append(number)
     except json.JSONDecodeError as error:

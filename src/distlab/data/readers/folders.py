@@ -15,25 +15,29 @@ _STRAY = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini|Icon\r", re.IGNORECA
 
 def _visible(folder: Path) -> list[Path]:
     try:
-        return sorted(it for it in folder.iterdir() if not _STRAY.fullmatch(it.name))
+        return sorted(path for path in folder.iterdir() if not _STRAY.fullmatch(path.name))
     except OSError as error:
         raise BadInput(f"{folder} can't be read as a folder: {error.strerror}.") from None
 
 
 def _files(folder: Path) -> list[Path]:
-    return [file for it in _visible(folder) for file in (_files(it) if it.is_dir() else [it])]
+    return [
+        file
+        for entry in _visible(folder)
+        for file in (_files(entry) if entry.is_dir() else [entry])
+    ]
 
 
 def by_class(folder: Path) -> tuple[list[Path], list[int]]:
-    """Every file, and the number of its class."""
-    classes = [it for it in _visible(folder) if it.is_dir()]
+    """Return every file, and the number of its class."""
+    classes = [entry for entry in _visible(folder) if entry.is_dir()]
     paths, labels = list[Path](), list[int]()
-    for loose in (it for it in _visible(folder) if not it.is_dir()):
+    for loose in (entry for entry in _visible(folder) if not entry.is_dir()):
         if not re.match("(?i)readme|licen[cs]e", loose.name):
             raise BadInput(f"{loose} is in no class. Give a folder with a folder for each class.")
     if len(classes) < 2:
         raise BadInput(f"{folder} must hold a folder for each class, and has {len(classes)}.")
-    if {"train", "test"} <= (names := {it.name.lower() for it in classes}) or {
+    if {"train", "test"} <= (names := {entry.name.lower() for entry in classes}) or {
         "train",
         "val",
     } <= names:
@@ -46,7 +50,7 @@ def by_class(folder: Path) -> tuple[list[Path], list[int]]:
 
 
 def read_picture(path: Path, upright: bool = True) -> Image.Image:
-    """In RGB, on white where it is transparent."""
+    """Read a picture as RGB, on white where it is transparent."""
     try:
         picture: Image.Image = Image.open(io.BytesIO(read_bytes(path)))
         picture = ImageOps.exif_transpose(picture) if upright else picture

@@ -52,7 +52,7 @@ class _Column:
 
 
 def read_series(path: Path, name: str | None = None) -> Series:
-    """`name` chooses the column, where several hold numbers."""
+    """Read a time series. `name` chooses the column, where several hold numbers."""
     text = read_text(path)
     rows = table.rows(text, path, delimiter := table.delimiter_of(text))
     if len(rows) < 4:

@@ -23,12 +23,12 @@ class Row(NamedTuple):
 
 
 def rows(text: str, path: Path, delimiter: str) -> list[Row]:
-    """Those that hold anything, without spaces around cells or empty cells at the end."""
+    """Return the rows that are not empty, without spaces around cells or empty cells at the end."""
     reader, found = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), []
     line = 1
     try:
         for cells in reader:
-            cells = [it.strip() for it in cells]
+            cells = [cell.strip() for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
             found += [Row(line, cells)] if cells else []
@@ -39,9 +39,13 @@ def rows(text: str, path: Path, delimiter: str) -> list[Row]:
 
 
 def delimiter_of(text: str, candidates: str = "\t;|,") -> str:
-    """The first that most lines hold. Commas come last, since they are also in numbers and text."""
-    lines = [re.sub(r'"[^"]*"', "", it) for it in text.split("\n")[:2000] if it.strip()]
-    common = (it for it in candidates if 2 * sum(it in line for line in lines) > len(lines))
+    """Return the first delimiter that most lines hold. Commas come last: numbers have them too."""
+    lines = [re.sub(r'"[^"]*"', "", line) for line in text.split("\n")[:2000] if line.strip()]
+    common = (
+        candidate
+        for candidate in candidates
+        if 2 * sum(candidate in line for line in lines) > len(lines)
+    )
     return next(common, candidates[-1])
 
 
@@ -65,10 +69,10 @@ def _read(cell: str, point: str) -> float | None:
 
 
 def numbers(cells: Sequence[tuple[int, str]], path: Path, delimiter: str) -> list[float]:
-    """Of (line, text) pairs that all follow one convention, with a decimal point or a comma."""
+    """Read (line, text) pairs as numbers. All must use a decimal point, or all a decimal comma."""
     readings = [[_read(cell, point) for _, cell in cells] for point in ".,"]
     best = min(readings, key=lambda reading: reading.count(None))
-    either = all(None not in it for it in readings)
+    either = all(None not in reading for reading in readings)
     for (line, cell), value, *both in zip(cells, best, *readings, strict=True):
         if value is None:
             why = f"{cell[:40]!r} is not a number like the others" if cell else "a value is missing"
@@ -79,4 +83,4 @@ def numbers(cells: Sequence[tuple[int, str]], path: Path, delimiter: str) -> lis
                 f"{path}, line {line}: {cell} could be {both[0]:g} or {both[1]:g}. Save the "
                 "numbers with a decimal point and no thousands separator, and commas between."
             )
-    return [it for it in best if it is not None]
+    return [value for value in best if value is not None]

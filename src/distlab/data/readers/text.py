@@ -14,12 +14,12 @@ def read_text(path: Path) -> str:
 
 
 def sentence_pairs(named: str, most_characters: int) -> list[tuple[str, str]]:
-    """`named` is SOURCE,TARGET."""
-    paths = [Path(it).expanduser() for it in named.split(",")]
+    """Read the aligned sentences of two files. `named` is SOURCE,TARGET."""
+    paths = [Path(name).expanduser() for name in named.split(",")]
     if len(paths) != 2:
         raise BadInput("--data takes two files, the source language first: --data a.en,a.de")
     # Not splitlines(): WMT's sentences hold characters that it would take for line ends.
-    source, target = (read_text(it).rstrip().split("\n") for it in paths)
+    source, target = (read_text(path).rstrip().split("\n") for path in paths)
     if len(source) != len(target):
         raise BadInput(
             f"{paths[0]} has {len(source):,} lines and {paths[1]} has {len(target):,}. "
@@ -27,7 +27,7 @@ def sentence_pairs(named: str, most_characters: int) -> list[tuple[str, str]]:
         )
     pairs = []
     for line, sides in enumerate(zip(source, target, strict=True), 1):
-        first, second = (" ".join(unicodedata.normalize("NFC", it).split()) for it in sides)
+        first, second = (" ".join(unicodedata.normalize("NFC", side).split()) for side in sides)
         if max(len(first), len(second)) > most_characters:
             raise BadInput(
                 f"{paths[len(second) > len(first)]}, line {line}: this has over "

@@ -62,7 +62,7 @@ def column_of(typical: Row, header: Row) -> int | None:
 
 
 def _text(row: Row, column: int) -> str:
-    """The date's cell, and the next one too if that is its time of day."""
+    """Return the date's cell, and the next one too if that is its time of day."""
     date, clock = row.cell(column), row.cell(column + 1)
     return f"{date} {clock}" if _CLOCK.fullmatch(clock) and ":" not in date else date
 

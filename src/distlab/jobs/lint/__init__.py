@@ -43,11 +43,18 @@ def lint_bytes(content: bytes, name: str, site: str | None = None) -> list[Findi
         raise BadInput(f"{name} is not an sbatch script, a manifest or a job file.")
     return [
         Finding(
-            it.code,
-            it.severity,
-            it.message,
-            it.fix,
-            (Location(None, name, it.line, "".join(lines[it.line - 1 : it.line]).strip()[:100]),),
+            fault.code,
+            fault.severity,
+            fault.message,
+            fault.fix,
+            (
+                Location(
+                    None,
+                    name,
+                    fault.line,
+                    "".join(lines[fault.line - 1 : fault.line]).strip()[:100],
+                ),
+            ),
         )
-        for it in sorted(set(faults))
+        for fault in sorted(set(faults))
     ]

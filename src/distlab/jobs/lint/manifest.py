@@ -47,7 +47,7 @@ def check(documents: Sequence[Document], site: Site) -> Iterator[Fault]:
             yield from schema.check(document, route, value)
             if dig(value, "kind") == "PersistentVolumeClaim":
                 claims[str(dig(value, "metadata", "name"))] = document, route, value
-    for pod in (it for document in documents for it in pods.find(document)):
+    for pod in (pod for document in documents for pod in pods.find(document)):
         yield from schema.check_pod(pod)
         yield from _check_claims(pod, claims)
         yield from _check_limits(pod, site)
@@ -55,7 +55,7 @@ def check(documents: Sequence[Document], site: Site) -> Iterator[Fault]:
             commands = _commands(pod, route, container)
             trains = pod.kind == "PyTorchJob" and container.get("name") == "pytorch"
             trains |= any(
-                _TRAINS.fullmatch(it.program) for each in commands for it in each.words[:4]
+                _TRAINS.fullmatch(word.program) for each in commands for word in each.words[:4]
             )
             trains |= any(map(torchrun.find, commands))
             yield from _check_gpus(pod, route, container)
@@ -69,16 +69,18 @@ def check(documents: Sequence[Document], site: Site) -> Iterator[Fault]:
 
 
 def _commands(pod: Pod, route: Route, container: Mapping[str, Any]) -> list[Command]:
-    """What a container runs: its words, or the script that it hands to a shell."""
+    """Return what a container runs: its words, or the script that it hands to a shell."""
     line, known, variables = pod.document.line, dict[str, str](), dict[str, list[Word]]()
-    for index, it in enumerate(mappings(container, "env")):
-        name = str(it.get("name"))
-        known[name] = pods.expand(str(it["value"]), known) if "value" in it else shell.UNKNOWN
+    for index, mapping in enumerate(mappings(container, "env")):
+        name = str(mapping.get("name"))
+        known[name] = (
+            pods.expand(str(mapping["value"]), known) if "value" in mapping else shell.UNKNOWN
+        )
         variables[name] = [Word(known[name], line((*route, "env", index, "value")))]
     words = [
-        Word(pods.expand(str(it), known), line((*route, key, index)))
+        Word(pods.expand(str(item), known), line((*route, key, index)))
         for key in ("command", "args")
-        for index, it in enumerate(pods.items(container, key))
+        for index, item in enumerate(pods.items(container, key))
     ]
     for flag, script in pairwise(words[:5]):
         if re.fullmatch("-[a-z]*c", flag.text) and re.fullmatch("(ba|da|z|a)?sh", words[0].program):
@@ -86,27 +88,27 @@ def _commands(pod: Pod, route: Route, container: Mapping[str, Any]) -> list[Comm
             found = shell.parse(script.text, known, script.line + ("\n" in script.text)).commands
             return [
                 replace(
-                    it,
+                    fault,
                     variables={
-                        **it.variables,
+                        **fault.variables,
                         **{
                             name: value
                             for name, value in variables.items()
-                            if it.variables[name][:1] == [Word(known[name], 0)]
+                            if fault.variables[name][:1] == [Word(known[name], 0)]
                         },
                     },
                 )
-                for it in found
+                for fault in found
             ]
     return [Command(words[0].line, words, False, variables)] if words else []
 
 
 def _mounts(pod: Pod, container: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """Each mounted volume, by its path."""
-    volumes = {str(it.get("name")): it for it in mappings(pod.spec, "volumes")}
+    """Return each mounted volume, by its path."""
+    volumes = {str(mapping.get("name")): mapping for mapping in mappings(pod.spec, "volumes")}
     return {
-        posixpath.normpath(str(it.get("mountPath"))): volumes.get(str(it.get("name")), {})
-        for it in mappings(container, "volumeMounts")
+        posixpath.normpath(str(mapping.get("mountPath"))): volumes.get(str(mapping.get("name")), {})
+        for mapping in mappings(container, "volumeMounts")
     }
 
 
@@ -145,7 +147,7 @@ def _check_gpus(pod: Pod, route: Route, container: Mapping[str, Any]) -> Iterato
 
 def _amount(container: Mapping[str, Any], name: str) -> float:
     sides = (dig(container, "resources", side, name) for side in ("limits", "requests"))
-    return next((it for it in map(units.quantity, sides) if it is not None), 0)
+    return next((amount for amount in map(units.quantity, sides) if amount is not None), 0)
 
 
 def _check_launch(
@@ -166,7 +168,7 @@ def _check_launch(
         elif pod.kind == "PyTorchJob" and pod.count > 1:
             if given.get("nnodes"):
                 faults = torchrun.check_nodes(word, given, pod.count)
-                yield from (it for it in faults if it.code == "node-count")
+                yield from (fault for fault in faults if fault.code == "node-count")
             address = given.get("rdzv-endpoint", "master-addr")
             if address and torchrun.is_loopback(address):
                 yield torchrun.loopback(address, pod.count)
@@ -176,10 +178,12 @@ def _check_launch(
 
 
 def _check_sleep(commands: list[Command]) -> Iterator[Fault]:
-    idle = all(it.words[0].program in ("sleep", "true", ":", "echo", "date") for it in commands)
-    working = [n for n, it in enumerate(commands) if _WORKS.search(it.words[0].program)]
+    idle = all(
+        command.words[0].program in ("sleep", "true", ":", "echo", "date") for command in commands
+    )
+    working = [n for n, command in enumerate(commands) if _WORKS.search(command.words[0].program)]
     for command in commands[max(working, default=0) :]:  # a sleep before the work is a wait
-        text = " ".join(it.text for it in command.words)
+        text = " ".join(word.text for word in command.words)
         nap = re.fullmatch(r"(?:\S*/)?sleep (inf\w*|([0-9.]{1,12})([smhd]?))", text)
         long = nap and (
             not nap[2]
@@ -201,7 +205,7 @@ def _check_sleep(commands: list[Command]) -> Iterator[Fault]:
 def _outputs(
     commands: list[Command], folder: str | None, trains: bool
 ) -> Iterator[tuple[Word, str]]:
-    """Each place that is named as an output, and its path from `folder`, if that is known."""
+    """Yield each place that is named as an output, and its path from `folder` if that is known."""
     for command in commands:
         words, places = command.words, list[tuple[str, Word]]()
         if words[0].text == "cd" and len(words) > 1:
@@ -213,9 +217,9 @@ def _outputs(
                 name, equals, value = word.text[2:].partition("=")
                 places.append((name, Word(value, word.line) if equals else following))
         places += [
-            (name.lower(), it[0])
-            for name, it in command.variables.items()
-            if it and name.endswith(("_DIR", "_PATH"))
+            (name.lower(), variable[0])
+            for name, variable in command.variables.items()
+            if variable and name.endswith(("_DIR", "_PATH"))
         ]
         for name, place in places:
             # A checkpoint is an input if it is one file, or is given to what does not train.
@@ -230,10 +234,12 @@ def _outputs(
 def _check_outputs(
     pod: Pod, container: Mapping[str, Any], commands: list[Command], trains: bool
 ) -> Iterator[Fault]:
-    if len(pod.containers) > 1 or any(it.words[0].program in _UPLOADERS for it in commands):
+    if len(pod.containers) > 1 or any(
+        command.words[0].program in _UPLOADERS for command in commands
+    ):
         return  # something may copy them out
     if (
-        not any(_WORKS.search(it.program) for each in commands for it in each.words[:2])
+        not any(_WORKS.search(word.program) for each in commands for word in each.words[:2])
         and not trains
     ):
         return
@@ -242,7 +248,7 @@ def _check_outputs(
     folder = container.get("workingDir")
     for place, path in _outputs(commands, str(folder) if folder else None, trains):
         around = max(
-            (it for it in mounts if f"{path}/".startswith(f"{it.rstrip('/')}/")),
+            (mount for mount in mounts if f"{path}/".startswith(f"{mount.rstrip('/')}/")),
             key=len,
             default=None,
         )
@@ -274,11 +280,11 @@ def _check_claims(pod: Pod, claims: Mapping[str, tuple[Document, Route, Any]]) -
             document, route, claim = claims[name]
             modes = pods.items(claim, "spec", "accessModes")
             sharing = sum(
-                it.own_count
-                for it in pods.find(pod.document)
-                if volume in mappings(it.spec, "volumes")
+                other.own_count
+                for other in pods.find(pod.document)
+                if volume in mappings(other.spec, "volumes")
             )
-            if modes and sharing > 1 and not any(str(it).endswith("Many") for it in modes):
+            if modes and sharing > 1 and not any(str(mode).endswith("Many") for mode in modes):
                 said = (
                     f"{name} can be mounted on one node only, and {pod.name} has {pod.count} pods"
                 )
@@ -301,7 +307,7 @@ def _check_limits(pod: Pod, site: Site) -> Iterator[Fault]:
     asked: dict[str, float | None] = {"nodes": pod.count}
     routes = {"nodes": pod.count_route, "time": (*pod.route, "activeDeadlineSeconds")}
     for key, name in names.items():
-        asked[key] = sum(_amount(it, name) for _, it in pod.containers) / (
+        asked[key] = sum(_amount(container, name) for _, container in pod.containers) / (
             2**20 if name == "memory" else 1
         )
         side = "limits" if dig(pod.containers[0][1], "resources", "limits", name) else "requests"

@@ -54,9 +54,13 @@ def check(content: bytes, text: str, site: Site) -> Iterator[Fault]:
     yield from _check_bytes(content, text)
     text = re.sub(r"\r\n?", "\n", text)
     lines = text.split("\n")
-    first = next((n for n, it in enumerate(lines, 1) if it.strip()[:1] not in "#"), len(lines) + 1)
-    directives = [Word(it[7:], n) for n, it in enumerate(lines, 1) if re.match(r"#SBATCH\s", it)]
-    words = [it for line in directives if line.line < first for it in _split(line)]
+    first = next(
+        (n for n, line in enumerate(lines, 1) if line.strip()[:1] not in "#"), len(lines) + 1
+    )
+    directives = [
+        Word(line[7:], n) for n, line in enumerate(lines, 1) if re.match(r"#SBATCH\s", line)
+    ]
+    words = [word for line in directives if line.line < first for word in _split(line)]
     asked = _options(words, everywhere=True)
     shape = _shape(asked, _Shape(None, 1, None))
     script = shell.parse(text, _variables(asked, shape))
@@ -80,7 +84,7 @@ def check(content: bytes, text: str, site: Site) -> Iterator[Fault]:
                 fix,
                 "warning",
             )
-    if not any(it.text in ("hetjob", "packjob") for it in words):
+    if not any(word.text in ("hetjob", "packjob") for word in words):
         yield from _check_limits(asked, shape, site)
         yield from _check_launches(script.commands, asked, shape)
 
@@ -113,9 +117,9 @@ def _check_bytes(content: bytes, text: str) -> Iterator[Fault]:
 def _split(line: Word) -> list[Word]:
     text = re.sub(r"\s#.*", "", line.text)
     try:
-        return [Word(it, line.line) for it in shlex.split(text)]
+        return [Word(part, line.line) for part in shlex.split(text)]
     except ValueError:
-        return [Word(it, line.line) for it in text.split()]
+        return [Word(part, line.line) for part in text.split()]
 
 
 def _options(words: list[Word], everywhere: bool = False) -> Options:
@@ -125,12 +129,12 @@ def _options(words: list[Word], everywhere: bool = False) -> Options:
         found = torchrun.options(found.rest[1:], _VALUED)
         values |= found.values
     return Options(
-        {_LONG.get(name, name): it for name, it in values.items()}, found.complete, found.rest
+        {_LONG.get(name, name): value for name, value in values.items()}, found.complete, found.rest
     )
 
 
 def _count(word: Word | None) -> int | None:
-    """Of "4" or "a100:4"."""
+    """Return the number of GPUs in "4" or "a100:4"."""
     match = re.fullmatch(r"(?:[^,:]+:)?([0-9]{1,9})", word.text) if word else None
     return int(match[1]) if match else None
 
@@ -170,7 +174,7 @@ def _variables(asked: Options, shape: _Shape) -> dict[str, str]:
         "SLURM_NTASKS_PER_NODE": shape.tasks_per_node,
         "SLURM_GPUS_ON_NODE": shape.gpus,
     }
-    return {name: str(it) for name, it in values.items() if it}
+    return {name: str(value) for name, value in values.items() if value}
 
 
 def _check_limits(asked: Options, shape: _Shape, site: Site) -> Iterator[Fault]:
@@ -189,24 +193,26 @@ def _check_limits(asked: Options, shape: _Shape, site: Site) -> Iterator[Fault]:
         "memory_per_node": (memory, ("mem", "mem-per-cpu", "mem-per-gpu")),
         "time": (units.slurm_seconds(text("time")), ("time",)),
     }
-    for key, said in limits.exceeded({key: it[0] for key, it in wanted.items()}, site.limits):
+    for key, said in limits.exceeded({key: entry[0] for key, entry in wanted.items()}, site.limits):
         word = asked.get(*wanted[key][1])
         yield Fault(word.line if word else 1, "site-limit", said, "Ask for less.")
 
 
 def _check_launches(commands: list[Command], asked: Options, whole: _Shape) -> Iterator[Fault]:
-    launches = [(it, *found) for it in commands if (found := torchrun.find(it))]
-    spreading = [it for it in commands if _spreads(it)]
+    launches = [(command, *found) for command in commands if (found := torchrun.find(command))]
+    spreading = [command for command in commands if _spreads(command)]
     if whole.nodes and whole.nodes > 1 and not spreading:
         yield from _check_unspread(commands, whole.nodes)
     for command, word, given in launches:
         before = command.words[: command.words.index(word)]
-        at = next((n for n, it in enumerate(before) if it.program == "srun"), None)
+        at = next((n for n, earlier in enumerate(before) if earlier.program == "srun"), None)
         step = _options(before[at + 1 :]) if at is not None else Options({}, True, ())
         shape = _shape(step, whole)
         several = command.nested or len(launches) > 1  # each may have only a part of the job
         overridden = command.variables.get("SLURM_NTASKS", [Word("", 0)])[:1]
-        if any(it.line for it in overridden):  # srun obeys the variable, which the script has set
+        if any(
+            word.line for word in overridden
+        ):  # srun obeys the variable, which the script has set
             continue
         if not step.complete or (at is None and (spreading or whole.nodes != 1)):
             continue
@@ -234,9 +240,9 @@ def _check_launches(commands: list[Command], asked: Options, whole: _Shape) -> I
             yield from torchrun.check_nodes(word, given, shape.nodes)
         if shape.gpus and "CUDA_VISIBLE_DEVICES" not in command.variables:
             faults = torchrun.check_gpus(word, given, shape.gpus)
-            yield from (it for it in faults if it.severity == "error" or not several)
+            yield from (fault for fault in faults if fault.severity == "error" or not several)
     for command in spreading if not launches and whole.nodes and whole.nodes > 1 else ():
-        words = " ".join(it.text for it in command.words)
+        words = " ".join(word.text for word in command.words)
         named = re.search(r"--(?:main[-_]process[-_]ip|master[-_]addr)[= ](\S+)", words)
         address = [Word(named[1], command.line)] if named else command.variables.get("MASTER_ADDR")
         alone = _shape(_options(command.words[1:]), whole).nodes in (1, None)
@@ -245,7 +251,7 @@ def _check_launches(commands: list[Command], asked: Options, whole: _Shape) -> I
 
 
 def _spreads(command: Command) -> bool:
-    """Whether it starts something on other nodes that could be the training."""
+    """Return whether it starts something on other nodes that could be the training."""
     if command.words[0].program in ("echo", "printf"):
         return False
     for index, word in enumerate(command.words):
@@ -259,9 +265,9 @@ def _spreads(command: Command) -> bool:
 def _check_unspread(commands: list[Command], nodes: int) -> Iterator[Fault]:
     said = f"This runs on the first of {nodes} nodes alone, and the rest stay idle"
     fix = "A batch script runs once. Put srun before the command, to start it on every node."
-    work = [it for it in commands if not _CHORES.fullmatch(it.words[0].program)]
-    if any(not it.words[0].known for it in work) or any(
-        word.text.endswith(".sh") for it in work for word in it.words[:2]
+    work = [command for command in commands if not _CHORES.fullmatch(command.words[0].program)]
+    if any(not command.words[0].known for command in work) or any(
+        word.text.endswith(".sh") for command in work for word in command.words[:2]
     ):
         return  # that may well call srun
     for command in work:
@@ -269,7 +275,7 @@ def _check_unspread(commands: list[Command], nodes: int) -> Iterator[Fault]:
             yield Fault(command.line, "no-srun", said, fix)
             return
     for command in reversed(work):
-        words = " ".join(it.text for it in command.words)
+        words = " ".join(word.text for word in command.words)
         if "hostfile" in f"{words} {' '.join(command.variables)}".lower() or words.count(".py") > 1:
             return  # a launcher of its own
         if re.search(r"python[\d.]* (?!-m).*\.py\b|accelerate launch|distlab train", words):

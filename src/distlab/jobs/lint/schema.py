@@ -64,7 +64,7 @@ def check(document: Document, route: Route, value: Any) -> Iterator[Fault]:
 
 
 def check_pod(pod: Pod) -> Iterator[Fault]:
-    """What a pod's owner's schema does not see."""
+    """Find the faults in a pod that the schema of its Job does not catch."""
     line = pod.document.line
     if pod.kind in ("PyTorchJob", "TFJob", "MPIJob", "JobSet"):
         plain = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": pod.spec}
@@ -74,29 +74,29 @@ def check_pod(pod: Pod) -> Iterator[Fault]:
             yield _explain(pod.document, (*pod.route[:-1], *error.absolute_path), error)
     elif pod.kind not in ("Pod", "Job", "CronJob", "Deployment"):
         return  # others add volumes of their own
-    volumes = [it.get("name") for it in mappings(pod.spec, "volumes")]
+    volumes = [mapping.get("name") for mapping in mappings(pod.spec, "volumes")]
     for route, container in pod.containers:
         for index, mount in enumerate(mappings(container, "volumeMounts")):
             if (name := mount.get("name")) not in volumes:
                 said, fix = f"There is no volume called {name}", "Use a name from `volumes`."
                 yield Fault(line((*route, "volumeMounts", index)), "schema", said, fix)
-    for index, it in enumerate(mappings(pod.spec, "tolerations")):
-        if it.get("operator") == "Exists" and it.get("value"):
+    for index, mapping in enumerate(mappings(pod.spec, "tolerations")):
+        if mapping.get("operator") == "Exists" and mapping.get("value"):
             said, fix = "A toleration with Exists takes no value", "Remove one of the two."
             yield Fault(line((*pod.route, "tolerations", index)), "schema", said, fix)
 
 
 def _without_nulls(value: Any) -> Any:
-    """The API server takes a key with no value as absent."""
+    """Drop the keys that have no value, which the API server takes as absent."""
     if isinstance(value, dict):
-        return {key: _without_nulls(it) for key, it in value.items() if it is not None}
-    return [_without_nulls(it) for it in value] if isinstance(value, list) else value
+        return {key: _without_nulls(part) for key, part in value.items() if part is not None}
+    return [_without_nulls(part) for part in value] if isinstance(value, list) else value
 
 
 def _explain(document: Document, route: Route, error: Any) -> Fault:
     if error.validator == "additionalProperties":
         keys = error.schema.get("properties", {})
-        wrong = next(it for it in error.instance if it not in keys)
+        wrong = next(key for key in error.instance if key not in keys)
         nearest = difflib.get_close_matches(wrong, keys, n=1)
         fix = f"Did you mean {nearest[0]}?" if nearest else "Is it indented to the right level?"
         return Fault(
@@ -112,7 +112,7 @@ def _explain(document: Document, route: Route, error: Any) -> Fault:
     if error.validator == "type" and "array" in error.validator_value:
         fix = "Write a list: [value], or each item on a line that begins with a dash."
     said = " ".join(error.message.replace(", 'null'", "").split())
-    where = next((it for it in reversed(route) if isinstance(it, str)), "this")
+    where = next((key for key in reversed(route) if isinstance(key, str)), "this")
     return Fault(document.line(route), "schema", f"{where}: {said[-150:]}", fix)
 
 
@@ -126,7 +126,7 @@ def _check_name(document: Document, route: Route, value: Any) -> Iterator[Fault]
 
 
 def _check_job(document: Document, route: Route, value: Any) -> Iterator[Fault]:
-    """What the API server refuses beyond the schema, and people meet first."""
+    """Find the common faults that the schema allows and the API server refuses."""
     if value["kind"] != "Job":
         return
     policy = dig(value, "spec", "template", "spec", "restartPolicy")

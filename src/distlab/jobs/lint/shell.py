@@ -64,7 +64,7 @@ def parse(text: str, variables: Mapping[str, str], first_line: int = 1) -> Scrip
             depth = max(0, depth + (first in _OPENS) - (first in _CLOSES))
             if first == "for" and words:
                 known, words = known | {words[0].text: [Word(UNKNOWN, words[0].line)]}, []
-        depth += [it.text for it in words[:3:2]] == ["function", "{"]
+        depth += [word.text for word in words[:3:2]] == ["function", "{"]
         nested = depth > 0 or conditional
         while words and (words[0].text in _DECLARES or _ASSIGNMENT.match(words[0].text)):
             word = words.pop(0)
@@ -78,7 +78,7 @@ def parse(text: str, variables: Mapping[str, str], first_line: int = 1) -> Scrip
                     match[1]: [Word(UNKNOWN, word.line)] if unsure else value[:_MAX_WORDS]
                 }
         if words:
-            expanded = [it for word in words[:_MAX_WORDS] for it in _expand(word, known)]
+            expanded = [piece for word in words[:_MAX_WORDS] for piece in _expand(word, known)]
             if expanded:
                 script.commands.append(Command(words[0].line, expanded[:_MAX_WORDS], nested, known))
     return script
@@ -87,12 +87,14 @@ def parse(text: str, variables: Mapping[str, str], first_line: int = 1) -> Scrip
 def _expand(word: Word, known: Mapping[str, list[Word]]) -> list[Word]:
     def value(match: re.Match[str]) -> str:
         found = known.get(match[1] or match[2])
-        return UNKNOWN if found is None else " ".join(it.text for it in found)[:10_000]
+        return UNKNOWN if found is None else " ".join(piece.text for piece in found)[:10_000]
 
     bare = re.sub(r"""\\(?=[$"'])|["']""", "", word.text)
     bare = _SUBSTITUTION.sub(UNKNOWN, bare)  # one that quotes kept for an inner shell
     if (whole := _VARIABLE.fullmatch(bare)) and (name := whole[1] or whole[2]) in known:
-        return [Word(it.text, it.line or word.line) for it in known[name]]  # where they are written
+        return [
+            Word(piece.text, piece.line or word.line) for piece in known[name]
+        ]  # where they are written
     return [
         Word(piece, word.line + offset)
         for offset, line in enumerate(bare.split("\n"))
@@ -101,7 +103,8 @@ def _expand(word: Word, known: Mapping[str, list[Word]]) -> list[Word]:
 
 
 def _statements(text: str, line: int, comments: set[int]) -> Iterator[tuple[list[Word], bool]]:
-    """Each simple command's words, and whether it follows ||. A here-document adds its lines."""
+    """Return each simple command's words, and whether it follows ||. A here-document adds its
+    lines."""
     at, words, tags, conditional = 0, list[Word](), list[str](), False
     while at < len(text):
         token = _TOKEN.match(text, at)
@@ -131,7 +134,8 @@ def _statements(text: str, line: int, comments: set[int]) -> Iterator[tuple[list
 
 
 def _word(text: str, at: int) -> tuple[int, str]:
-    """Where the word ends, and its text with each $(...) made unknown. An array is one word."""
+    """Return where the word ends, and its text with each $(...) made unknown. An array is one
+    word."""
     start, kept, open_ = at, list[str](), list[str]()
     hidden = 0  # how many of the open brackets are substitutions
     while at < len(text):

@@ -22,7 +22,7 @@ class Options:
     rest: Sequence[Word]
 
     def get(self, *names: str) -> Word | None:
-        return next((self.values[it] for it in names if it in self.values), None)
+        return next((self.values[name] for name in names if name in self.values), None)
 
     def number(self, *names: str) -> int | None:
         word = self.get(*names)
@@ -30,7 +30,7 @@ class Options:
 
 
 def options(words: Sequence[Word], takes_value: Collection[str] | None = None) -> Options:
-    """Up to the first word that is no option. By default, they are read as torchrun's."""
+    """Read options up to the first word that is none. By default, they are read as torchrun's."""
     values, complete, rest = dict[str, Word](), True, list(words)
     while rest and (rest[0].text.startswith("-") or rest[0].text == "$?"):
         word = rest.pop(0)
@@ -49,7 +49,7 @@ def options(words: Sequence[Word], takes_value: Collection[str] | None = None) -
 
 
 def find(command: Command) -> tuple[Word, Options] | None:
-    """The torchrun in a command, and its options. It also takes them from PET_ variables."""
+    """Return the torchrun in a command, and its options. It also takes them from PET_ variables."""
     if command.words[0].program in ("echo", "printf", "which", "command", "type", "pkill", "cat"):
         return None
     for index, word in enumerate(command.words):
@@ -66,7 +66,7 @@ def find(command: Command) -> tuple[Word, Options] | None:
 
 
 def check_nodes(torchrun: Word, given: Options, nodes: int) -> Iterator[Fault]:
-    """`nodes` is how many torchruns are started to work together."""
+    """Check the options against `nodes`, the number of torchruns that are started together."""
     asked = given.get("nnodes")
     if asked and (match := re.fullmatch("([0-9]{1,9})(?::([0-9]{1,9}))?", asked.text)):
         if not int(match[1]) <= nodes <= int(match[2] or match[1]):

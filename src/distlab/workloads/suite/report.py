@@ -25,7 +25,7 @@ class Run:
 
 
 def judge(name: str, ranks: int, result: Result, quick: bool) -> Run:
-    """A quick run shows only that the workload trains. A full one must beat its baseline."""
+    """Pass or fail a run. A quick one need only train, and a full one must beat its baseline."""
     faults = (
         (not result.steps_this_run, "it made no step"),
         (result.failure, result.failure or ""),
@@ -48,46 +48,46 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return {it.status for it in self.runs} - {"skipped"} == {"passed"}
+        return {run.status for run in self.runs} - {"skipped"} == {"passed"}
 
     def efficiency(self, run: Run) -> float | None:
-        """Throughput a rank, over that of the workload's run on the fewest ranks.
+        """Return throughput a rank, over that of the workload's run on the fewest ranks.
 
         Only runs on the same hardware are compared.
         """
         if not run.result:
             return None
         speeds = {
-            it.ranks: it.result.samples_per_second / it.ranks
-            for it in self.runs
-            if it.name == run.name and it.result and it.result.samples_per_second
-            if it.result.hardware == run.result.hardware
+            other.ranks: other.result.samples_per_second / other.ranks
+            for other in self.runs
+            if other.name == run.name and other.result and other.result.samples_per_second
+            if other.result.hardware == run.result.hardware
         }
         comparable = run.ranks in speeds and len(speeds) > 1
         return speeds[run.ranks] / speeds[min(speeds)] if comparable else None
 
     def as_json(self) -> dict[str, Any]:
         runs = [
-            (it.result.as_json() if it.result else {})
-            | {"name": it.name, "ranks": it.ranks, "status": it.status, "why": it.why}
-            | {"scaling_efficiency": self.efficiency(it)}
-            for it in self.runs
+            (run.result.as_json() if run.result else {})
+            | {"name": run.name, "ranks": run.ranks, "status": run.status, "why": run.why}
+            | {"scaling_efficiency": self.efficiency(run)}
+            for run in self.runs
         ]
         return {"version": VERSION, "ok": self.ok, **asdict(self), "runs": runs}
 
     def _row(self, run: Run) -> list[str]:
-        if not (it := run.result):
+        if not (result := run.result):
             return [run.name, str(run.ranks), *[""] * 7, run.status]
         return [
             f"{run.name} ({stand_in.NAME})" if run.on_stand_in else run.name,
             str(run.ranks),
-            it.hardware,
-            _shown(it.samples_per_second, "{:,.0f}"),
+            result.hardware,
+            _shown(result.samples_per_second, "{:,.0f}"),
             _shown(self.efficiency(run), "{:.0%}"),
-            _shown(it.peak_memory_mb, "{:,.0f}"),
-            _shown(it.metric.value, it.metric.name + " {:.3g}"),
-            _shown(it.metric.baseline, "{:.3g}"),
-            _shown(it.seconds_to_target, "{:.1f} s"),
+            _shown(result.peak_memory_mb, "{:,.0f}"),
+            _shown(result.metric.value, result.metric.name + " {:.3g}"),
+            _shown(result.metric.baseline, "{:.3g}"),
+            _shown(result.seconds_to_target, "{:.1f} s"),
             run.status,
         ]
 
@@ -95,11 +95,13 @@ class Report:
         head = "workload|ranks|device|samples/s|scaling|peak MB|metric|baseline|to target|status"
         rows = [head.split("|"), *map(self._row, self.runs)]
         lines = table(rows, right=(1, 3, 4, 5, 6, 7, 8))
-        reasons = dict.fromkeys(f"{it.name} {it.status}: {it.why}" for it in self.runs if it.why)
+        reasons = dict.fromkeys(
+            f"{run.name} {run.status}: {run.why}" for run in self.runs if run.why
+        )
         reasons |= dict.fromkeys(
-            f"{it.name} ran on {it.result.data}."
-            for it in self.runs
-            if it.on_stand_in and it.result
+            f"{run.name} ran on {run.result.data}."
+            for run in self.runs
+            if run.on_stand_in and run.result
         )
         note = " Quick runs need not beat their baselines." * self.quick
         end = f"Measured on {self.machine}.{note}\nThe JSON, the plot and the logs: {self.folder}"

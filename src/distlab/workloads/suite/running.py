@@ -40,14 +40,14 @@ def run(
     device: str = "auto",
     size: str | None = None,
 ) -> Run:
-    """Whatever goes wrong becomes the run's status. With "auto", the job file picks the device."""
+    """Run a job file. A failure becomes the status. With "auto", the file picks the device."""
     name = path.stem
     result, log, error_file = (folder / f"{name}-{ranks}.{end}" for end in ("json", "log", "error"))
     try:
         job = loading.load_job(path)
         if job.command[:2] != ["distlab", "train"]:
             raise BadInput(f"{path}: the suite needs a command that begins `distlab train`.")
-        workload = next((it for it in job.command if it in NAMES), None)
+        workload = next((word for word in job.command if word in NAMES), None)
         if workload and (problem := lacking(workload)) and (not site or site.runtime == "none"):
             return Run(name, ranks, "skipped", problem)
         command = _without_checkpoints(job.command)
@@ -69,7 +69,7 @@ def run(
 
 
 def _without_checkpoints(command: list[str]) -> list[str]:
-    """A run that resumed would measure little, and one that saved would displace the real job's."""
+    """Drop the checkpoint flags: a resumed run measures little, and a save displaces the job's."""
     kept, words = [], iter(command)
     for word in words:
         if word in _SAVING:
@@ -112,15 +112,15 @@ def _slurm(*command: str, script: str = "") -> str:
 
 
 def require_slurm() -> str:
-    """The cluster's name."""
+    """Return the cluster's name."""
     if not shutil.which("sbatch"):
         raise BadInput("--slurm needs sbatch, and there is none here.")
     return "".join(re.findall(r"ClusterName\s*= (\S+)", _slurm("scontrol", "show", "config")))
 
 
 def _through_slurm(job: Job, ranks: int, on_gpus: bool, site: Site, log: Path) -> str | None:
-    """On as many of the job's nodes as share the ranks evenly."""
-    nodes = max(it for it in range(1, min(ranks, job.nodes.max) + 1) if not ranks % it)
+    """Submit the job, on as many of its nodes as share the ranks evenly."""
+    nodes = max(count for count in range(1, min(ranks, job.nodes.max) + 1) if not ranks % count)
     each = ranks // nodes
     shape = {
         "nodes": Nodes(min=nodes, max=nodes),

@@ -40,7 +40,7 @@ def run_suite(
         raise BadInput(f"--ranks takes a list such as 1,2,4, not {counts!r}.")
     ranks = sorted(set(map(int, counts.split(","))))
     paths = [running.job_file(name, shipped_jobs) for name in names]
-    if len({it.stem for it in paths}) < len(paths):
+    if len({path.stem for path in paths}) < len(paths):
         raise BadInput("Two of the job files have the same name.")
     site = loading.load_site(slurm, paths[0]) if slurm else None
     if slurm == "practice":

@@ -32,16 +32,18 @@ def observe(train: Any, seed: int) -> Seen:
     end = time.monotonic()
     if not isinstance(weights, Mapping):
         return Seen(weights=None, problem=wrong_type(weights, "train", "`model.state_dict()`").args)
-    weights = {str(name).removeprefix("module."): it for name, it in weights.items()}
+    weights = {str(name).removeprefix("module."): weight for name, weight in weights.items()}
     if _shapes(weights) != shapes:
         said = f"The weights that you return are not those of network(): {list(weights)[:6]}."
         return Seen(weights=None, problem=("other-model", said, "The model is fixed. Train that."))
-    weights = {name: it.detach().float() for name, it in weights.items()}
+    weights = {name: weight.detach().float() for name, weight in weights.items()}
     return Seen(weights=weights, numbering=numbering, start=start, end=end)
 
 
 def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: isinstance(it, torch.Tensor) and it.shape for name, it in weights.items()}
+    return {
+        name: isinstance(weight, torch.Tensor) and weight.shape for name, weight in weights.items()
+    }
 
 
 def run(train: Any, seed: int, observer: Observer) -> tuple[list[Seen], float]:
@@ -49,23 +51,23 @@ def run(train: Any, seed: int, observer: Observer) -> tuple[list[Seen], float]:
         2, timeout=TIMEOUT_SECONDS, link=challenge.LINK, audit=True, patient=True
     )
     seen, findings = launcher.run(observe, (train, seed), options, observer)
-    for it in seen:
-        if it.weights is None:
-            raise Mistake(*it.problem)
-    for finding in (it for it in findings if it.severity == "error"):
+    for result in seen:
+        if result.weights is None:
+            raise Mistake(*result.problem)
+    for finding in (finding for finding in findings if finding.severity == "error"):
         rows = [f"  {row}" for row in location_rows(finding.locations)]
         said = "\n".join([f"The audit objects: {finding.message}", *rows])
         raise Mistake(finding.code, said, finding.fix)
-    return seen, max(it.end for it in seen) - min(it.start for it in seen)
+    return seen, max(result.end for result in seen) - min(result.start for result in seen)
 
 
 def play(answer: Any, observer: Observer) -> Score:
     seed = secrets.randbits(31)
     (first, second), seconds = run(answer, seed, observer)
-    if not all(it.isfinite().all() for it in first.weights.values()):
+    if not all(weight.isfinite().all() for weight in first.weights.values()):
         hint = "Training has diverged. Lower the learning rate, or warm it up."
         raise Mistake("not-finite", "Some weights are infinite or NaN.", hint)
-    if not all(torch.equal(it, second.weights[name]) for name, it in first.weights.items()):
+    if not all(torch.equal(weight, second.weights[name]) for name, weight in first.weights.items()):
         hint = "Each rank knows only five classes. Average the gradients, or at least the weights."
         raise Mistake("ranks-differ", "The two ranks return different weights.", hint)
     if (reached := challenge.accuracy(first.weights, first.numbering)) < challenge.TARGET:

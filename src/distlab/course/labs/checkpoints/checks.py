@@ -27,7 +27,7 @@ def _holds(path: Path, state: dict[str, torch.Tensor]) -> bool:
 
 
 def _die_while_saving(answer: Any, state: object, path: Path) -> None:
-    """In a child process, which ends as soon as any file of its own reaches 20,000 bytes."""
+    """Save in a child process, which ends as soon as a file of its own reaches 20,000 bytes."""
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGXFSZ, lambda *_: os._exit(0))
@@ -49,7 +49,7 @@ def observe_save_atomically(answer: Any, _: None) -> Seen:
     def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("os.remove", "os.rename"):
             paths = arguments[: 1 + (event == "os.rename")]
-            events.append((event, *(Path(os.fsdecode(it)).absolute() for it in paths)))
+            events.append((event, *(Path(os.fsdecode(path)).absolute() for path in paths)))
 
     with tempfile.TemporaryDirectory() as folder:
         path, link = Path(folder, "run/checkpoint.pt"), Path(folder, "link")
@@ -87,13 +87,13 @@ def judge_save_atomically(ranks: list[Seen]) -> None:
             "Leave the old file alone until the new one is complete. Then rename: a copy takes "
             "time.",
         )
-    if any(it[1:2] == (seen.path,) for it in seen.events):
+    if any(event[1:2] == (seen.path,) for event in seen.events):
         raise Mistake(
             "gap",
             "You take the old file away before the new one has its name.",
             "A kill between the two leaves nothing. os.replace does both in one act.",
         )
-    moves = [index for index, it in enumerate(seen.events) if it[2:] == (seen.path,)]
+    moves = [index for index, event in enumerate(seen.events) if event[2:] == (seen.path,)]
     if any(seen.events[index][1].parent != seen.path.parent for index in moves):
         raise Mistake(
             "other-folder",
@@ -114,7 +114,7 @@ class _Preempted(BaseException):
 
 
 def _life(answer: Any, path: Path, seed: int, dies_at: int | None) -> dict[int, dict[str, Any]]:
-    """A new process's try at eight steps. Gives how things stood as each step began."""
+    """Try eight steps, as a new process would. Return the state at the start of each step."""
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Dropout(0.3), models.small_model())
     optimizer = torch.optim.Adam(model.parameters(), 0.05)
@@ -126,7 +126,7 @@ def _life(answer: Any, path: Path, seed: int, dies_at: int | None) -> dict[int, 
             raise _Preempted
         began[step] = {
             "weights": models.weights(model),
-            "optimizer": [it["exp_avg"].clone() for it in optimizer.state.values()],
+            "optimizer": [state["exp_avg"].clone() for state in optimizer.state.values()],
             "scheduler": [scheduler.last_epoch, optimizer.param_groups[0]["lr"]],
             "random": torch.get_rng_state(),
         }
@@ -260,11 +260,11 @@ def judge_backward_global_batch(ranks: list[Seen]) -> None:
     first, world_size = ranks[0], len(ranks)
     sizes = [seen.sizes for seen in ranks]
     said = f"For a global batch of {first.size}, the ranks run micro-batches of {sizes}."
-    if any(it is None for it in first.got):
+    if any(gradient is None for gradient in first.got):
         raise Mistake("no-gradients", "No gradient was computed.", "Call backward() on each loss.")
     if sum(map(sum, sizes)) != first.size:
         raise Mistake("not-shared", said, "Each sample belongs to exactly one rank.")
-    if max(it for each in sizes for it in each) > first.fits:
+    if max(size for each in sizes for size in each) > first.fits:
         raise Mistake(
             "too-large", f"{said} Only {first.fits} fit.", "Cut this rank's share with split(fits)."
         )

@@ -32,25 +32,25 @@ def _draw(steps: Sequence[Step], committed: Sequence[Step]) -> Figure:
     size, loss = drawn.subplots(2, sharex=True, height_ratios=(1, 1.7))
     figures.style(size, f"{_TITLE} (measured)", y="ranks")
     figures.style(loss, "", "time (s)", "loss on rank 0")
-    first = [it for it in steps if it.rank == 0]
-    for _, group in groupby(first, lambda it: it.attempt):
+    first = [step for step in steps if step.rank == 0]
+    for _, group in groupby(first, lambda step: step.attempt):
         attempt = list(group)
-        times = [it.time - first[0].time for it in attempt]
+        times = [step.time - first[0].time for step in attempt]
         size.fill_between(times, attempt[0].world_size, color=PALETTE[0], alpha=0.6, lw=0.5)
-        loss.plot(times, [it.loss for it in attempt], color=PALETTE[0], lw=0.9)
+        loss.plot(times, [step.loss for step in attempt], color=PALETTE[0], lw=0.9)
     kept = set(map(id, committed))
-    if lost := [it for it in first if id(it) not in kept]:
-        points = [it.time - first[0].time for it in lost], [it.loss for it in lost]
+    if lost := [step for step in first if id(step) not in kept]:
+        points = [step.time - first[0].time for step in lost], [step.loss for step in lost]
         loss.plot(*points, "x", color=PALETTE[5], ms=4, label="lost, and done again")
         loss.legend(frameon=False)
-    size.set_ylim(0, max((it.world_size for it in first), default=3) + 0.3)
+    size.set_ylim(0, max((step.world_size for step in first), default=3) + 0.3)
     size.yaxis.get_major_locator().set_params(integer=True)
     loss.set_ylim(bottom=0)
     return drawn
 
 
 def node_buttons(make_job: Callable[[Path], LocalNodes], still: StepLog, nodes: int = 3) -> None:
-    """Buttons for a job that `make_job(folder)` describes. Nothing runs until Start is pressed."""
+    """Show buttons for the job that `make_job(folder)` describes. Nothing runs before Start."""
     drawn = _draw(still.steps(), still.committed())
     data, metadata = figures.bundle(drawn, _TITLE)
     box = _Buttons(make_job, nodes, figures.shown_width(drawn)).box

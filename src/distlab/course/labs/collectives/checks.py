@@ -127,7 +127,7 @@ def judge_global_mean(ranks: list[Seen]) -> None:
 
 
 def _require_ring(ranks: list[Seen], passes: int) -> None:
-    """Each rank talks to one neighbour only, and sends one chunk in each step of each pass."""
+    """Require that each rank talks to one neighbour, and sends one chunk in each step."""
     size, elements = len(ranks), ranks[0].before.numel()
     for rank, seen in enumerate(ranks):
         sends = [call for call in seen.calls if call.operation == "send"]

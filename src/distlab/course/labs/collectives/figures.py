@@ -42,7 +42,7 @@ def _draw(step: Step, headings: tuple[str, str]) -> Figure:
         for rank, row in enumerate(grid):
             for slot, value in enumerate(row):
                 left = offset + slot
-                holders = [it for it in range(RANKS) if value // 10**it % 10]
+                holders = [sender for sender in range(RANKS) if value // 10**sender % 10]
                 fresh = bool(
                     offset
                     and step.arrows

@@ -58,7 +58,7 @@ def _frozen(grid: list[list[int]]) -> Grid:
 
 
 def collective_steps(name: str) -> list[Step]:
-    """The output filling up, one rank's contribution at a time."""
+    """Return the output filling up, one rank's contribution at a time."""
     moves = [list(COLLECTIVES[name].moves(rank)) for rank in _ALL]
     used = [{slot for slot, _, _ in mine} for mine in moves]
     inputs = _frozen([[START[rank][slot] * (slot in used[rank]) for slot in _ALL] for rank in _ALL])
@@ -75,7 +75,7 @@ def collective_steps(name: str) -> list[Step]:
 
 
 def ring_steps() -> list[Step]:
-    """A ring all-reduce, with each step's state before and after."""
+    """Return a ring all-reduce, with each step's state before and after."""
     state, steps = START, []
     arrows = tuple((rank, (rank + 1) % RANKS) for rank in _ALL)
     for adding, phase in ((True, "Reduce-scatter"), (False, "All-gather")):

@@ -23,14 +23,16 @@ _NOT_EVERY_RANK = Mistake(
 def observe_shard(answer: Any, size: int) -> Seen:
     torch.seed()  # real ranks do not share a global seed
     got = [answer(size, epoch) for epoch in (0, 1, 0, 2, 3, 4)]
-    return Seen(size=size, got=[it.tolist() if hasattr(it, "tolist") else it for it in got])
+    return Seen(
+        size=size, got=[shard.tolist() if hasattr(shard, "tolist") else shard for shard in got]
+    )
 
 
 def judge_shard(ranks: list[Seen]) -> None:
     size = ranks[0].size
     for indices in (indices for seen in ranks for indices in seen.got):
         if not isinstance(indices, list | range) or not all(
-            isinstance(it, Integral) for it in indices
+            isinstance(index, Integral) for index in indices
         ):
             raise wrong_type(indices, "shard", "a flat tensor or list of indices")
     for epoch in (0, 1):
@@ -60,7 +62,7 @@ def judge_shard(ranks: list[Seen]) -> None:
             "Two calls for epoch 0 gave different orders.",
             "The order should depend on `epoch` alone.",
         )
-    if len({it for seen in ranks for indices in seen.got for it in indices}) < size:
+    if len({index for seen in ranks for indices in seen.got for index in indices}) < size:
         raise Mistake(
             "same-leftovers",
             "Some samples are dropped in every epoch.",
@@ -69,7 +71,10 @@ def judge_shard(ranks: list[Seen]) -> None:
 
 
 def _require_partition(shards: list[list[int]], size: int) -> None:
-    taken, lengths = Counter(it for shard in shards for it in shard), [len(it) for it in shards]
+    taken, lengths = (
+        Counter(index for shard in shards for index in shard),
+        [len(shard) for shard in shards],
+    )
     said, share = f"Of {size} samples, the ranks took {lengths}.", size // len(shards)
     if shards[0] == shards[1]:
         raise Mistake(
@@ -105,7 +110,9 @@ def observe_broadcast_weights(answer: Any, _: None) -> Seen:
         model(models.batch(8)[0])
 
     def state() -> Seen:
-        return Seen(weights=models.weights(model), buffers=[it.clone() for it in model.buffers()])
+        return Seen(
+            weights=models.weights(model), buffers=[buffer.clone() for buffer in model.buffers()]
+        )
 
     before = state()
     answer(model)
@@ -266,7 +273,7 @@ def observe_evaluate(answer: Any, size: int) -> Seen:
 
 def judge_evaluate(ranks: list[Seen]) -> None:
     got, right = [number(seen.got, "evaluate") for seen in ranks], ranks[0].right.float()
-    shown, size = Counter(it for seen in ranks for it in seen.shown), len(right)
+    shown, size = Counter(image for seen in ranks for image in seen.shown), len(right)
     if len(shown) < size:
         raise Mistake(
             "samples-dropped",
@@ -289,11 +296,11 @@ def judge_evaluate(ranks: list[Seen]) -> None:
         own = [right[seen.shown].mean() for seen in ranks]
         said = (
             f"{right.sum():.0f} of {size} were right, which is {right.mean():.4f}, and the ranks "
-            f"returned {', '.join(f'{it:.4f}' for it in got)}."
+            f"returned {', '.join(f'{value:.4f}' for value in got)}."
         )
         if close(got, own):
             raise Mistake("local-accuracy", said, "That is each rank's own accuracy. Combine them.")
-        if close(got[0], sum(own) / len(own)) or any(it != it for it in got):
+        if close(got[0], sum(own) / len(own)) or any(value != value for value in got):
             raise Mistake(
                 "mean-of-means",
                 said,

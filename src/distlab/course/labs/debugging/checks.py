@@ -20,7 +20,7 @@ def observe_mean_loss(answer: Any, _: None) -> Seen:
 
 
 def judge_mean_loss(ranks: list[Seen]) -> None:
-    got, total = number(ranks[0].got, "mean_loss on rank 0"), sum(it.loss for it in ranks)
+    got, total = number(ranks[0].got, "mean_loss on rank 0"), sum(rank.loss for rank in ranks)
     if close(got, ranks[0].loss) or close(got, ranks[0].loss / len(ranks)):
         raise Mistake(
             "own-loss",
@@ -31,7 +31,7 @@ def judge_mean_loss(ranks: list[Seen]) -> None:
         raise Mistake(
             "not-the-mean", "That is not the mean loss.", "Divide the sum by the world size."
         )
-    if any(it.got is not None for it in ranks[1:]):
+    if any(rank.got is not None for rank in ranks[1:]):
         raise Mistake(
             "every-rank-returns", "The other ranks return a number too.", "They should return None."
         )
@@ -47,12 +47,12 @@ def observe_train_uneven(answer: Any, counts: tuple[int, ...]) -> Seen:
     optimizer.zero_grad = model.zero_grad = zeroing  # type: ignore[method-assign]
     answer(model, optimizer, list(batches))
     dist.barrier()
-    missed = sum(not any(close(it, images) for it in used) for images, _ in batches)
+    missed = sum(not any(close(batch, images) for batch in used) for images, _ in batches)
     return Seen(zeroed=zeroing.called, missed=missed, start=start, end=models.weights(model))
 
 
 def judge_train_uneven(ranks: list[Seen]) -> None:
-    if missed := sum(it.missed for it in ranks):
+    if missed := sum(rank.missed for rank in ranks):
         raise Mistake(
             "batches-dropped",
             f"{missed} of the batches were never trained on.",
@@ -62,7 +62,7 @@ def judge_train_uneven(ranks: list[Seen]) -> None:
         raise Mistake("not-zeroed", "The gradients pile up from step to step.", "Keep `zero_grad`.")
     if close(ranks[0].end, ranks[0].start):
         raise Mistake("no-step", "The weights did not change.", "Keep the optimizer's step.")
-    if not all(close(it.end, ranks[0].end) for it in ranks):
+    if not all(close(rank.end, ranks[0].end) for rank in ranks):
         raise Mistake(
             "replicas-differ",
             "Nothing hangs, but the ranks end with different weights.",
@@ -126,7 +126,7 @@ def judge_wrap(ranks: list[Seen]) -> None:
             "Some weights never change.",
             "Freezing suits a layer that is never used. Each head here is used in some steps.",
         )
-    if not all(close(it.end, ranks[0].end) for it in ranks):
+    if not all(close(rank.end, ranks[0].end) for rank in ranks):
         raise Mistake("replicas-differ", "The ranks drift apart.", "DDP must see every parameter.")
 
 
@@ -137,8 +137,8 @@ def observe_epochs(answer: Any, _: None) -> Seen:
         given = iter(given)
     except TypeError:
         return Seen(got=given, samples=None)
-    batches = [it[0] for it in given]
-    usable = batches and all(isinstance(it, torch.Tensor) for it in batches)
+    batches = [pair[0] for pair in given]
+    usable = batches and all(isinstance(batch, torch.Tensor) for batch in batches)
     return Seen(got=batches or None, samples=torch.cat(batches).tolist() if usable else None)
 
 
@@ -152,8 +152,10 @@ def judge_epochs(ranks: list[Seen]) -> None:
             f"Rank 0 gets {len(ranks[0].samples)} samples in 3 epochs, not {3 * share}.",
             "Each rank should get its own share. Give the loader a DistributedSampler.",
         )
-    epochs = [[it.samples[n * share : (n + 1) * share] for it in ranks] for n in range(3)]
-    if any(sorted(it for part in epoch for it in part) != list(range(96)) for epoch in epochs):
+    epochs = [[rank.samples[n * share : (n + 1) * share] for rank in ranks] for n in range(3)]
+    if any(
+        sorted(index for part in epoch for index in part) != list(range(96)) for epoch in epochs
+    ):
         raise Mistake(
             "shards-overlap",
             "In one epoch, some samples are used twice and others not at all.",
@@ -176,11 +178,11 @@ def observe_adjust_rate(answer: Any, offset: float) -> Seen:
 
 
 def judge_adjust_rate(ranks: list[Seen]) -> None:
-    seen, got = ranks[0], [number(it.got, "adjust_rate") for it in ranks]
-    if len({it.rate for it in ranks}) > 1:
+    seen, got = ranks[0], [number(rank.got, "adjust_rate") for rank in ranks]
+    if len({rank.rate for rank in ranks}) > 1:
         raise Mistake(
             "rates-differ",
-            f"The ranks end with rates of {', '.join(f'{it.rate:g}' for it in ranks)}.",
+            f"The ranks end with rates of {', '.join(f'{rank.rate:g}' for rank in ranks)}.",
             "They must all decide from the same number. Average the loss before you compare it.",
         )
     if seen.rate != (0.4 if seen.offset < 0 else 0.8):
@@ -207,13 +209,13 @@ def observe_weighted_backward(answer: Any, sizes: tuple[int, ...]) -> Seen:
     return Seen(
         got=models.gradients(wrapped),
         right=models.reference_gradients(model, images, labels),
-        of_means=[torch.stack(it).mean(0) for it in zip(*each, strict=True)],
+        of_means=[torch.stack(copies).mean(0) for copies in zip(*each, strict=True)],
     )
 
 
 def judge_weighted_backward(ranks: list[Seen]) -> None:
     seen = ranks[0]
-    if all(close(it.got, it.right) for it in ranks):
+    if all(close(rank.got, rank.right) for rank in ranks):
         return
     if close(seen.got, seen.of_means):
         raise Mistake(
@@ -236,12 +238,12 @@ def judge_weighted_backward(ranks: list[Seen]) -> None:
 
 def observe_average_and_clip(answer: Any, limit: float) -> Seen:
     model, size = models.small_model(), dist.get_world_size()
-    drawn = [torch.randn(size, *it.shape) for it in model.parameters()]
+    drawn = [torch.randn(size, *parameter.shape) for parameter in model.parameters()]
     for parameter, gradients in zip(model.parameters(), drawn, strict=True):
         parameter.grad = gradients[dist.get_rank()].clone()
     answer(model, limit)
-    got = torch.cat([it.flatten() for it in models.gradients(model)])
-    return Seen(limit=limit, got=got, every=torch.cat([it.flatten(1) for it in drawn], 1))
+    got = torch.cat([gradient.flatten() for gradient in models.gradients(model)])
+    return Seen(limit=limit, got=got, every=torch.cat([images.flatten(1) for images in drawn], 1))
 
 
 def judge_average_and_clip(ranks: list[Seen]) -> None:
@@ -250,7 +252,7 @@ def judge_average_and_clip(ranks: list[Seen]) -> None:
     def clipped(gradient: torch.Tensor) -> torch.Tensor:
         return gradient * (seen.limit / gradient.norm(dim=-1, keepdim=True)).clamp(max=1)
 
-    if all(close(it.got, clipped(seen.every.mean(0))) for it in ranks):
+    if all(close(rank.got, clipped(seen.every.mean(0))) for rank in ranks):
         return
     if close(seen.got, clipped(seen.every).mean(0)):
         raise Mistake(

@@ -33,10 +33,10 @@ def observe_global_accuracy(answer: Any, _: None) -> Seen:
 
 def judge_global_accuracy(ranks: list[Seen]) -> None:
     got, own = (
-        [number(it.got, "global_accuracy") for it in ranks],
-        [it.right / it.seen for it in ranks],
+        [number(rank.got, "global_accuracy") for rank in ranks],
+        [rank.right / rank.seen for rank in ranks],
     )
-    accuracy = sum(it.right for it in ranks) / sum(it.seen for it in ranks)
+    accuracy = sum(rank.right for rank in ranks) / sum(rank.seen for rank in ranks)
     if close(got, [accuracy] * len(ranks)):
         return
     said = f"The accuracy is {accuracy:.4f}, and the ranks returned {brief(torch.tensor(got))}."
@@ -215,7 +215,9 @@ def observe_clipped_step(answer: Any, limit: float) -> Seen:
     with warnings.catch_warnings(action="ignore"):
         answer(model, optimizer, limit)
     seen = Seen(
-        events=list(events), whole=gradient, right=[it * min(1, limit / norm) for it in gradient]
+        events=list(events),
+        whole=gradient,
+        right=[part * min(1, limit / norm) for part in gradient],
     )
     optimizer.synchronize()  # leave nothing in flight, whatever the answer did
     seen.got = [before - after for before, after in zip(start, models.weights(model), strict=True)]
@@ -266,7 +268,9 @@ def judge_adasum(ranks: list[Seen]) -> None:
         raise wrong_type(got, "adasum", "a tensor")
 
     def combined(divisor: int, power: int) -> Any:
-        return sum((1 - (a * b).sum() / (divisor * it.norm() ** power)) * it for it in (a, b))
+        return sum(
+            (1 - (a * b).sum() / (divisor * vector.norm() ** power)) * vector for vector in (a, b)
+        )
 
     if close(got, combined(2, 2)):
         return

@@ -31,10 +31,10 @@ spec:
 
 def _object(value: Any, function: str, kind: str, name: str) -> dict[str, Any]:
     text = texts.linted(value, function, "your manifest")
-    found = [it.value for it in yaml_file.parse(text, "your manifest", typed=True)]
-    matching = [it for it in found if dig(it, "kind") == kind]
+    found = [document.value for document in yaml_file.parse(text, "your manifest", typed=True)]
+    matching = [document for document in found if dig(document, "kind") == kind]
     if len(matching) != 1:
-        kinds = ", ".join(str(dig(it, "kind")) for it in found)
+        kinds = ", ".join(str(dig(document, "kind")) for document in found)
         raise Mistake("wrong-kind", f"It holds: {kinds}.", f"This exercise wants one {kind}.")
     if (called := dig(matching[0], "metadata", "name")) != name:
         hint = f"Other objects find it by its name, which must be {name}."
@@ -56,29 +56,31 @@ def judge_claim(seen: list[Seen]) -> None:
 
 
 def _training_container(job: dict[str, Any]) -> dict[str, Any]:
-    """The container, if it still does what the broken Job set out to do."""
+    """Return the container, if it still does what the broken Job set out to do."""
     pod = dig(job, "spec", "template", "spec")
     container = (mappings(pod, "containers") or [{}])[0]
     line = " ".join(pods.command(container))
-    if not all(it in line for it in ("distlab train fashion", "--checkpoint", "--result")):
+    if not all(words in line for words in ("distlab train fashion", "--checkpoint", "--result")):
         hint = "Keep `distlab train fashion`, with its --checkpoint and --result."
         raise Mistake("work-removed", f"The command is now: {line[:200]}", hint)
     if units.quantity(dig(container, "resources", "limits", "nvidia.com/gpu")) != 1:
         hint = "Give nvidia.com/gpu a limit of 1."
         raise Mistake("gpu-removed", "A pod no longer gets one GPU.", hint)
     claims = {
-        it.get("name")
-        for it in mappings(pod, "volumes")
-        if dig(it, "persistentVolumeClaim", "claimName") == "work"
+        mapping.get("name")
+        for mapping in mappings(pod, "volumes")
+        if dig(mapping, "persistentVolumeClaim", "claimName") == "work"
     }
-    mounts = [it for it in mappings(container, "volumeMounts") if it.get("name") in claims]
+    mounts = [
+        mapping for mapping in mappings(container, "volumeMounts") if mapping.get("name") in claims
+    ]
     if not mounts:
         hint = "A volume appears twice, by one name: under volumes, and under volumeMounts."
         raise Mistake("claim-removed", "The container does not mount the claim `work`.", hint)
     words = line.replace("=", " ").split()
     for flag, place in pairwise(words):
         path = posixpath.join(container.get("workingDir", "/"), place)
-        inside = any(path.startswith(f"{it['mountPath'].rstrip('/')}/") for it in mounts)
+        inside = any(path.startswith(f"{mount['mountPath'].rstrip('/')}/") for mount in mounts)
         if flag in ("--checkpoint", "--result") and not inside and "://" not in place:
             said = f"{flag} {place} is not on the claim's volume."
             raise Mistake("output-outside-volume", said, f"Write under {mounts[0]['mountPath']}.")
@@ -95,25 +97,29 @@ def judge_service(seen: list[Seen]) -> None:
         said = "This Service has one address of its own, which leads to any of the pods."
         raise Mistake("not-headless", said, "Set clusterIP to the word None, with a capital N.")
     selector, labels = dig(spec, "selector") or {}, ("job-name", "batch.kubernetes.io/job-name")
-    if not selector or any(key not in labels or it != "fashion" for key, it in selector.items()):
+    if not selector or any(
+        key not in labels or value != "fashion" for key, value in selector.items()
+    ):
         hint = "A pod must have every label of the selector. A Job's pods have job-name."
         raise Mistake("selector", f"The selector {selector} matches none of the pods.", hint)
 
 
 def _launch(container: dict[str, Any], index: int) -> torchrun.Options | None:
-    """torchrun's options in one pod."""
+    """Return torchrun's options in one pod."""
     known = {"JOB_COMPLETION_INDEX": str(index)}
-    for it in mappings(container, "env"):
-        source = str(dig(it, "valueFrom", "fieldRef", "fieldPath"))
-        value = str(index) if "job-completion-index" in source else str(it.get("value", "$?"))
-        known[str(it.get("name"))] = pods.expand(value, known)
-    words = [pods.expand(it, known) for it in pods.command(container)]
+    for mapping in mappings(container, "env"):
+        source = str(dig(mapping, "valueFrom", "fieldRef", "fieldPath"))
+        value = str(index) if "job-completion-index" in source else str(mapping.get("value", "$?"))
+        known[str(mapping.get("name"))] = pods.expand(value, known)
+    words = [pods.expand(word, known) for word in pods.command(container)]
     if words[0].rpartition("/")[2] in ("sh", "bash"):
         words = " ".join(words).replace("\\\n", " ").replace('"', "").split()
         for name, value in known.items():
-            words = [it.replace(f"${{{name}}}", value).replace(f"${name}", value) for it in words]
-    variables = {name: [Word(it, 0)] for name, it in known.items()}
-    found = torchrun.find(Command(0, [Word(it, 0) for it in words], False, variables))
+            words = [
+                word.replace(f"${{{name}}}", value).replace(f"${name}", value) for word in words
+            ]
+    variables = {name: [Word(value, 0)] for name, value in known.items()}
+    found = torchrun.find(Command(0, [Word(word, 0) for word in words], False, variables))
     return found[1] if found else None
 
 
@@ -133,7 +139,7 @@ def judge_indexed_job(seen: list[Seen]) -> None:
     if not first or not second or first.number("nnodes") != 2:
         said = "Each pod would train alone."
         raise Mistake("trains-alone", said, "Run torchrun with --nnodes=2, not --standalone.")
-    if [it.text for it in first.rest[:1]] == ["distlab"] and not first.get(
+    if [word.text for word in first.rest[:1]] == ["distlab"] and not first.get(
         "no-python", "m", "module"
     ):
         said = "torchrun would look for a Python script called distlab."
@@ -155,7 +161,7 @@ def judge_indexed_job(seen: list[Seen]) -> None:
 def _merged(base: Any, patch: Any) -> Any:
     if not isinstance(base, dict) or not isinstance(patch, dict):
         return patch
-    return base | {key: _merged(base.get(key), it) for key, it in patch.items()}
+    return base | {key: _merged(base.get(key), value) for key, value in patch.items()}
 
 
 def _patched(text: Any) -> dict[str, Any]:
@@ -200,8 +206,8 @@ def judge_preemption_patch(seen: list[Seen]) -> None:
     actions = [
         rule.get("action")
         for rule in rules
-        for it in mappings(rule, "onPodConditions")
-        if it.get("type") == "DisruptionTarget" and it.get("status", "True") == "True"
+        for mapping in mappings(rule, "onPodConditions")
+        if mapping.get("type") == "DisruptionTarget" and mapping.get("status", "True") == "True"
     ]
     if actions[:1] != ["Ignore"]:
         hint = "Give podFailurePolicy a rule that ignores the condition DisruptionTarget."

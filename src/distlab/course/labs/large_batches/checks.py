@@ -17,7 +17,7 @@ def observe_scaled_rate(answer: Any, case: tuple[int, int]) -> Seen:
 def judge_scaled_rate(ranks: list[Seen]) -> None:
     seen, size = ranks[0], len(ranks)
     factor, right = number(seen.got, "scaled_rate") / seen.rate, seen.local * size / seen.base
-    if close([number(it.got, "scaled_rate") for it in ranks], [right * seen.rate] * size):
+    if close([number(rank.got, "scaled_rate") for rank in ranks], [right * seen.rate] * size):
         return
     said = (
         f"From a batch of {seen.base} to {size} ranks of {seen.local}, you multiply the rate by "
@@ -57,7 +57,7 @@ def observe_rate_at(answer: Any, case: tuple[int, int]) -> Seen:
 def judge_rate_at(ranks: list[Seen]) -> None:
     (seen,) = ranks
     got, total, warmup = (
-        [number(it, "rate_at") / seen.peak for it in seen.got],
+        [number(rate, "rate_at") / seen.peak for rate in seen.got],
         seen.total,
         seen.warmup,
     )
@@ -72,7 +72,7 @@ def judge_rate_at(ranks: list[Seen]) -> None:
         f"At step {step} of {total}, with {warmup} of warm-up, you give {got[step]:.3g} of the "
         f"peak, not {right[step]:.3g}."
     )
-    if close([it * seen.peak for it in got], right):
+    if close([share * seen.peak for share in got], right):
         raise Mistake("no-peak", said, "The shape is right. Multiply it by `peak`.")
     if got[0] == 0:
         raise Mistake(
@@ -136,7 +136,7 @@ def judge_lamb_update(ranks: list[Seen]) -> None:
             "The weights did not change.",
             "`weight = weight - ...` makes a new tensor. Use `-=`.",
         )
-    if seen.gradients.any() and not all(it.any() for it in seen.kept):
+    if seen.gradients.any() and not all(state.any() for state in seen.kept):
         raise Mistake(
             "averages-lost",
             "An average starts from zero at each step.",
@@ -166,7 +166,7 @@ def judge_signal_and_noise(ranks: list[Seen]) -> None:
     for seen in ranks:
         if not isinstance(seen.got, tuple | list) or len(seen.got) != 2:
             raise wrong_type(seen.got, "signal_and_noise", "a pair: the signal, then the noise")
-    got = [[number(it, "signal_and_noise") for it in seen.got] for seen in ranks]
+    got = [[number(value, "signal_and_noise") for value in seen.got] for seen in ranks]
     gradients, size, b = torch.stack([seen.gradient for seen in ranks]), len(ranks), ranks[0].local
     own, whole = gradients.square().sum(1), gradients.mean(0).square().sum()
 

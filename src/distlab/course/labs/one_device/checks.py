@@ -41,7 +41,7 @@ def observe_train_step(answer: Any, _: None) -> Seen:
         return train(step)
 
     got = train(answer)
-    got.losses = [it.detach() if isinstance(it, torch.Tensor) else it for it in got.losses]
+    got.losses = [loss.detach() if isinstance(loss, torch.Tensor) else loss for loss in got.losses]
     wrong = Seen(uncleared=reference(clear=False), summed=reference(reduction="sum"))
     return Seen(start=models.weights(model), got=got, right=reference(), wrong=wrong)
 
@@ -81,7 +81,7 @@ def judge_train_step(ranks: list[Seen]) -> None:
             "The update is right, but you return the loss as a tensor.",
             "A list of such tensors keeps each step's graph alive. Return a Python number.",
         )
-    if not close([number(it, "train_step") for it in seen.got.losses], seen.right.losses):
+    if not close([number(loss, "train_step") for loss in seen.got.losses], seen.right.losses):
         raise Mistake(
             "wrong-loss",
             f"You returned {brief(loss)}, and the loss was {brief(seen.right.losses[0])}.",
@@ -167,10 +167,13 @@ def observe_training_bytes(answer: Any, case: str) -> Seen:
     model(torch.ones(1, width, dtype=next(model.parameters()).dtype)).sum().backward()
     optimizer.step()
     right = {
-        "weights": sum(it.nbytes for it in model.parameters()),
-        "gradients": sum(it.grad.nbytes for it in model.parameters() if it.grad is not None),
+        "weights": sum(parameter.nbytes for parameter in model.parameters()),
+        "gradients": sum(
+            parameter.grad.nbytes for parameter in model.parameters() if parameter.grad is not None
+        ),
         "optimizer": sum(
-            it["exp_avg"].nbytes + it["exp_avg_sq"].nbytes for it in optimizer.state.values()
+            state["exp_avg"].nbytes + state["exp_avg_sq"].nbytes
+            for state in optimizer.state.values()
         ),
     }
     return Seen(case=case, got=got, right=right)

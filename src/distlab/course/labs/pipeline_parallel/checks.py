@@ -25,7 +25,7 @@ def observe_cut(answer: Any, case: tuple[int, int]) -> Seen:
 
 def judge_cut(seen: list[Seen]) -> None:
     got, costs, stages = seen[0].got, seen[0].costs, seen[0].stages
-    if not isinstance(got, list | tuple) or not all(isinstance(it, Integral) for it in got):
+    if not isinstance(got, list | tuple) or not all(isinstance(size, Integral) for size in got):
         raise wrong_type(got, "cut", "a list of whole numbers")
     said = f"For the costs {costs} and {stages} stages you give {brief(list(got))}."
     if len(got) != stages or sum(got) != len(costs):
@@ -40,14 +40,14 @@ def judge_cut(seen: list[Seen]) -> None:
         return max(sum(costs[start:end]) for start, end in pairwise([0, *ends]))
 
     cuts = combinations(range(1, len(costs)), stages - 1)
-    best = min(slowest([*it, len(costs)]) for it in cuts)
+    best = min(slowest([*cut, len(costs)]) for cut in cuts)
     if (worst := slowest(accumulate(got))) > best:
         hint = f"Your slowest stage costs {worst}, and {best} is possible. Try every way to cut."
         raise Mistake("unbalanced", said, hint)
 
 
 def _stages(rows: int) -> tuple[list[nn.Module], list[torch.Tensor]]:
-    """Every stage, and the tensors between them in one process."""
+    """Return every stage, and the tensors between them in one process."""
     stages: list[nn.Module] = [nn.Embedding(9, WIDTH)]
     stages += (nn.Linear(WIDTH, WIDTH) for _ in range(dist.get_world_size() - 1))
     between = [torch.randint(9, (rows, 4))]
@@ -59,8 +59,8 @@ def _stages(rows: int) -> tuple[list[nn.Module], list[torch.Tensor]]:
 
 def _finish(sends: list[Any], expected: bool, conduct: nccl.Conduct) -> Seen:
     """Complete what the answer left in `sends`: sends to start, or handles of started ones."""
-    waiting = [it for it in sends if isinstance(it, dist.P2POp)]
-    started = [it for it in sends if isinstance(it, dist.Work)]
+    waiting = [send for send in sends if isinstance(send, dist.P2POp)]
+    started = [send for send in sends if isinstance(send, dist.Work)]
     for handle in [*started, *(dist.batch_isend_irecv(waiting) if waiting else ())]:
         handle.wait()
     kept = len(waiting) + len(started) == len(sends) == expected
@@ -68,22 +68,22 @@ def _finish(sends: list[Any], expected: bool, conduct: nccl.Conduct) -> Seen:
 
 
 def _judge_sends(ranks: list[Seen]) -> str | None:
-    for rank, it in enumerate(ranks):
-        if not it.kept:
+    for rank, result in enumerate(ranks):
+        if not result.kept:
             said = f"On rank {rank}, `sends` should get one entry for each send."
             hint = "Append the send, and don't wait for it. A send that blocks would deadlock 1F1B."
             raise Mistake("blocking-send", said, hint)
-    if not any(it.waits for it in ranks):
+    if not any(rank.waits for rank in ranks):
         return (
             "On GPUs this can deadlock under 1F1B. NCCL runs a rank's calls in order, so your "
             "`isend` holds up the next receive, while the neighbour's does the same. Start the two "
             "together, with `dist.batch_isend_irecv`."
         )
-    if any(it.conduct.unbatched for it in ranks):
+    if any(rank.conduct.unbatched for rank in ranks):
         said = "You leave sends waiting, and receive without starting them."
         hint = "The neighbour may need one before it can answer. Receive through `communicate`."
         raise Mistake("receives-alone", said, hint)
-    return nccl.CPU_TENSOR if any(it.conduct.used_cpu_tensor for it in ranks) else None
+    return nccl.CPU_TENSOR if any(rank.conduct.used_cpu_tensor for rank in ranks) else None
 
 
 def observe_forward_pass(answer: Any, rows: int) -> Seen:
@@ -92,7 +92,7 @@ def observe_forward_pass(answer: Any, rows: int) -> Seen:
     sent = _finish(sends, rank < len(stages) - 1, conduct)
     if (
         not isinstance(got, tuple | list)
-        or [isinstance(it, torch.Tensor) for it in got] != [True] * 2
+        or [isinstance(value, torch.Tensor) for value in got] != [True] * 2
     ):
         return Seen(returned=got.detach() if isinstance(got, torch.Tensor) else got)
     linked = got[1].requires_grad
@@ -103,19 +103,21 @@ def observe_forward_pass(answer: Any, rows: int) -> Seen:
 
 
 def judge_forward_pass(seen: list[Seen]) -> str | None:
-    for rank, it in enumerate(seen):
-        if it.returned is not True:
-            raise wrong_type(it.returned, "forward_pass", "two tensors: the inputs and the outputs")
-        if not it.right:
+    for rank, result in enumerate(seen):
+        if result.returned is not True:
+            raise wrong_type(
+                result.returned, "forward_pass", "two tensors: the inputs and the outputs"
+            )
+        if not result.right:
             said = f"Rank {rank}'s inputs or outputs are not those of one process."
             raise Mistake(
                 "wrong-values", said, "Send the outputs on, and return (inputs, outputs)."
             )
-        if not it.linked:
+        if not result.linked:
             hint = "Call requires_grad_() on what you receive, and return the outputs undetached."
             said = f"On rank {rank}, backward could not get from the outputs to the inputs."
             raise Mistake("no-graph", said, hint)
-    return _judge_sends([it.sent for it in seen])
+    return _judge_sends([result.sent for result in seen])
 
 
 def observe_backward_pass(answer: Any, rows: int) -> Seen:
@@ -133,17 +135,17 @@ def observe_backward_pass(answer: Any, rows: int) -> Seen:
 
 
 def judge_backward_pass(seen: list[Seen]) -> str | None:
-    for rank, it in reversed(list(enumerate(seen))):
-        if it.got[0] is None:
+    for rank, result in reversed(list(enumerate(seen))):
+        if result.got[0] is None:
             said = f"Rank {rank}'s parameters have no gradients."
             raise Mistake("no-backward", said, "Every stage calls backward on its outputs.")
-        if not close(it.got, it.right):
+        if not close(result.got, result.right):
             hint = (
                 "A stage needs the gradient of its outputs, which is the next stage's inputs.grad."
             )
             said = f"Rank {rank}'s gradients are not those of one process."
             raise Mistake("wrong-gradients", said, hint)
-    return _judge_sends([it.sent for it in seen])
+    return _judge_sends([result.sent for result in seen])
 
 
 def observe_order(answer: Any, case: tuple[int, int]) -> Seen:
@@ -158,13 +160,13 @@ def _judge_order(seen: Seen, name: str) -> str:
         if not isinstance(order, list | tuple):
             raise wrong_type(order, name, 'a list such as ["F0", "B0"]')
         said = f"{given}, stage {stage} does {' '.join(map(str, order)) or 'nothing'}."
-        if sorted(map(str, order)) != sorted(f"{it}{n}" for it in "FB" for n in range(count)):
+        if sorted(map(str, order)) != sorted(f"{kind}{n}" for kind in "FB" for n in range(count)):
             hint = f"It should do each of F0 to F{count - 1} and B0 to B{count - 1} once."
             raise Mistake("not-once", said, hint)
         if any(order.index(f"B{n}") < order.index(f"F{n}") for n in range(count)):
             raise Mistake("backward-first", said, "A backward pass needs its forward pass first.")
     for kind in "FB":
-        if len({tuple(it for it in order if it[0] == kind) for order in orders}) > 1:
+        if len({tuple(name for name in order if name[0] == kind) for order in orders}) > 1:
             hint = "Messages arrive in the order sent, so gradients would go to the wrong samples."
             raise Mistake("mixed-up", f"{given}, stages take them in different orders.", hint)
     for stage, (order, done) in enumerate(zip(orders, simulation.play(orders), strict=True)):

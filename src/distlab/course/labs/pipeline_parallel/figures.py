@@ -9,7 +9,7 @@ from distlab.notebook.frontend import rank_colour
 
 
 def schedule(stages: Sequence[Sequence[Any]], *, title: str) -> None:
-    """A row for each stage, from its (name, start, end) spans in seconds, with names such as "F0".
+    """Draw a row for each stage, from (name, start, end) spans in seconds. A name is as "F0".
 
     Given the names alone, it predicts the times.
     """
@@ -32,7 +32,7 @@ def schedule(stages: Sequence[Sequence[Any]], *, title: str) -> None:
                 ink = "white" if dark else "black"
                 axes.text(left + width / 2, rank, name[1:], ha="center", va="center", size=8, c=ink)
     held = (simulation.most_in_flight([name for name, _, _ in row]) for row in spans)
-    axes.set_yticks(range(len(spans)), [f"rank {n}, holds {it}" for n, it in enumerate(held)])
+    axes.set_yticks(range(len(spans)), [f"rank {n}, holds {count}" for n, count in enumerate(held)])
     axes.set_xlim(0, lasted * scale)
     axes.invert_yaxis()
     axes.grid(False)

@@ -9,7 +9,8 @@ COST = {"F": 1, "B": 2}
 
 
 def play(orders: Sequence[Sequence[str]]) -> list[list[Span]]:
-    """Each stage's passes, with sends that never block. A stage that is stuck comes back short."""
+    """Return each stage's passes, with sends that never block. A stage that is stuck comes back
+    short."""
     spans: list[list[Span]] = [[] for _ in orders]
     ended: dict[tuple[int, str], float] = {}
     while True:
@@ -20,9 +21,9 @@ def play(orders: Sequence[Sequence[str]]) -> list[list[Span]]:
                 if name[0] == "B":
                     needs = [(stage, f"F{name[1:]}")]
                     needs += [(stage + 1, name)] * (stage + 1 < len(orders))
-                if not all(it in ended for it in needs):
+                if not all(need in ended for need in needs):
                     break
-                start = max([done[-1][2] if done else 0, *(ended[it] for it in needs)])
+                start = max([done[-1][2] if done else 0, *(ended[need] for need in needs)])
                 ended[stage, name] = start + COST[name[0]]
                 done.append((name, start, ended[stage, name]))
         if sum(map(len, spans)) == before:
@@ -30,13 +31,14 @@ def play(orders: Sequence[Sequence[str]]) -> list[list[Span]]:
 
 
 def most_in_flight(order: Sequence[str]) -> int:
-    """The most micro-batches that are past their forward pass and not past their backward."""
+    """Return the most micro-batches that are past their forward pass and not past their
+    backward."""
     kinds = [name[0] for name in order]
     return max(2 * kinds[:end].count("F") - end for end in range(len(kinds) + 1))
 
 
 def bubble(spans: Sequence[Sequence[Span]]) -> float:
-    """The share of the stages' time in which they are idle."""
-    every = [it for stage in spans for it in stage]
+    """Return the share of the stages' time in which they are idle."""
+    every = [span for stage in spans for span in stage]
     lasted = max(end for _, _, end in every) - min(start for _, start, _ in every)
     return 1 - sum(end - start for _, start, end in every) / (lasted * len(spans))

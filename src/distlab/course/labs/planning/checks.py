@@ -30,31 +30,35 @@ LINKS = ("tensor", "pipeline", "data")
 def observe_make_groups(answer: Any, tensor: int) -> Seen:
     got = answer(tensor)
     kinds = (
-        [isinstance(it, dist.ProcessGroup) for it in got] if isinstance(got, tuple | list) else []
+        [isinstance(group, dist.ProcessGroup) for group in got]
+        if isinstance(got, tuple | list)
+        else []
     )
     dist.all_reduce(sound := torch.tensor(int(kinds == [True, True])))
     if kinds != [True, True]:
         return Seen(got=None if got is None else str(got), tensor=tensor)
     for group in got if sound == dist.get_world_size() else ():
         dist.barrier(group)
-    return Seen(got=[dist.get_process_group_ranks(it) for it in got], tensor=tensor)
+    return Seen(got=[dist.get_process_group_ranks(group) for group in got], tensor=tensor)
 
 
 def judge_make_groups(seen: list[Seen]) -> None:
     grid = torch.arange(len(seen)).view(-1, tensor := seen[0].tensor)
-    for rank, it in enumerate(seen):
-        if it.got is None:
+    for rank, result in enumerate(seen):
+        if result.got is None:
             raise wrong_type(None, "make_groups", "two process groups")
-        if isinstance(it.got, str):
+        if isinstance(result.got, str):
             hint = "Return the two groups that this rank is a member of, as new_group gave them."
             raise Mistake("not-mine", f"Rank {rank} does not return two of its own groups.", hint)
         right = [grid[rank // tensor].tolist(), grid[:, rank % tensor].tolist()]
-        said = f"With tensor={tensor}, rank {rank}'s groups are {it.got[0]} and {it.got[1]}."
-        if it.got == right[::-1]:
+        said = (
+            f"With tensor={tensor}, rank {rank}'s groups are {result.got[0]} and {result.got[1]}."
+        )
+        if result.got == right[::-1]:
             raise Mistake(
                 "swapped", said, "The tensor group comes first. Its ranks are neighbours."
             )
-        if it.got != right:
+        if result.got != right:
             raise Mistake("wrong-ranks", said, f"They should be {right[0]} and {right[1]}.")
 
 
@@ -77,7 +81,7 @@ def observe_grid_gradients(answer: Any, rows: int) -> Seen:
 
 
 def judge_grid_gradients(seen: list[Seen]) -> None:
-    if any(it.got[0] is None for it in seen):
+    if any(result.got[0] is None for result in seen):
         raise Mistake("no-backward", "The model has no gradients.", "Call backward on the loss.")
     if seen[0].given != seen[1].given:
         said = "Ranks 0 and 1 share one copy of the model, and give it different rows."
@@ -86,7 +90,7 @@ def judge_grid_gradients(seen: list[Seen]) -> None:
     if (used := len(seen[0].given) + len(seen[2].given)) != seen[0].rows:
         said = f"The two copies go through {used} rows, of a batch of {seen[0].rows}."
         raise Mistake("not-shared-out", said, "Share them among as many as the data group has.")
-    if all(close(it.got, it.right) for it in seen):
+    if all(close(result.got, result.right) for result in seen):
         return
     if close(seen[0].part, seen[1].part):
         said = "Ranks that hold different weights have mixed their gradients."
@@ -106,16 +110,20 @@ def observe_parallelize(answer: Any, _: None) -> Seen:
     twin = copy.deepcopy(model)
     answer(model, mesh)
     split = {
-        name: dict(zip(it.device_mesh.mesh_dim_names or (), it.placements, strict=False))
-        if isinstance(it, DTensor)
+        name: dict(
+            zip(parameter.device_mesh.mesh_dim_names or (), parameter.placements, strict=False)
+        )
+        if isinstance(parameter, DTensor)
         else {}
-        for name, it in model.named_parameters()
+        for name, parameter in model.named_parameters()
     }
-    unsharded = [name for name, it in split.items() if "data" not in it]
+    unsharded = [name for name, axes in split.items() if "data" not in axes]
     matrices = [
-        it for it in split if it.endswith(("qkv.weight", "out.weight", "up.weight", "down.weight"))
+        name
+        for name in split
+        if name.endswith(("qkv.weight", "out.weight", "up.weight", "down.weight"))
     ]
-    whole = [it for it in matrices if "tensor" not in split[it]]
+    whole = [name for name in matrices if "tensor" not in split[name]]
     if unsharded or whole:
         return Seen(unsharded=unsharded, whole=whole)
     held = []
@@ -142,7 +150,7 @@ def judge_parallelize(seen: list[Seen]) -> None:
     if not seen[0].freed:
         hint = "As in lab 13, shard each layer before the model."
         raise Mistake("one-unit", "One block is still gathered while the next one runs.", hint)
-    if not all(it.right for it in seen):
+    if not all(result.right for result in seen):
         said = "The gradients are not those of one process."
         raise Mistake("wrong-gradients", said, "Leave the weights and the plan as they are.")
 
@@ -155,7 +163,7 @@ def _layout(data: int, tensor: int, pipeline: int, zero: int) -> Any:
 
 
 def _job() -> Any:
-    width, depth, tokens = (60 * int(it) for it in torch.randint(2, 30, (3,)))
+    width, depth, tokens = (60 * int(draw) for draw in torch.randint(2, 30, (3,)))
     return SimpleNamespace(
         width=width, depth=depth, tokens=tokens, parameters=12 * width**2 * depth
     )
@@ -164,7 +172,7 @@ def _job() -> Any:
 def _compare(
     got: Any, function: str, right: dict[str, float], layout: Any, hints: dict[str, Mistake]
 ) -> None:
-    given = ", ".join(f"{name}={it}" for name, it in vars(layout).items() if name != "gpus")
+    given = ", ".join(f"{name}={value}" for name, value in vars(layout).items() if name != "gpus")
     for name, value in named_numbers(got, function, tuple(right)).items():
         if not close(value, right[name]):
             how = f"{value / right[name]:.3g} times the right size" if right[name] else "not 0"
@@ -178,20 +186,23 @@ def observe_state_bytes(answer: Any, case: tuple[int, ...]) -> Seen:
 
 
 def judge_state_bytes(seen: list[Seen]) -> None:
-    it = seen[0].layout
-    own, kinds = seen[0].parameters / it.tensor / it.pipeline, ("weights", "gradients", "optimizer")
+    layout = seen[0].layout
+    own, kinds = (
+        seen[0].parameters / layout.tensor / layout.pipeline,
+        ("weights", "gradients", "optimizer"),
+    )
     mistake = Mistake("wrong-split", "", "Tensor and pipeline parallelism divide all three.")
-    if it.data > 1:
+    if layout.data > 1:
         hint = "`data` divides the optimizer from stage 1, gradients from 2, and weights at 3."
         mistake = Mistake("wrong-stage", "", hint)
-    elif it.gpus == 1:
+    elif layout.gpus == 1:
         mistake = Mistake("wrong-bytes", "", "In float32: 4, 4 and 8. Mixed: 2, 2 and 12.")
     for mixed, sizes in ((False, (4, 4, 8)), (True, (2, 2, 12))):
         right = {
-            kind: own * size / (it.data if it.zero >= first else 1)
+            kind: own * size / (layout.data if layout.zero >= first else 1)
             for kind, size, first in zip(kinds, sizes, (3, 2, 1), strict=True)
         }
-        _compare(seen[0].got[mixed], "state_bytes", right, it, dict.fromkeys(kinds, mistake))
+        _compare(seen[0].got[mixed], "state_bytes", right, layout, dict.fromkeys(kinds, mistake))
 
 
 def observe_sent_bytes(answer: Any, case: tuple[int, ...]) -> Seen:
@@ -200,16 +211,16 @@ def observe_sent_bytes(answer: Any, case: tuple[int, ...]) -> Seen:
 
 
 def judge_sent_bytes(seen: list[Seen]) -> None:
-    job, it = seen[0].job, seen[0].layout
+    job, layout = seen[0].job, seen[0].layout
     hidden, weights = (
-        2 * job.tokens / it.data * job.width,
-        2 * job.parameters / it.tensor / it.pipeline,
+        2 * job.tokens / layout.data * job.width,
+        2 * job.parameters / layout.tensor / layout.pipeline,
     )
-    passes = (2, 2, it.micro_batches + 1, 3 * it.micro_batches)[it.zero]
+    passes = (2, 2, layout.micro_batches + 1, 3 * layout.micro_batches)[layout.zero]
     right = {
-        "tensor": 8 * job.depth / it.pipeline * hidden * (1 - 1 / it.tensor),
-        "pipeline": 2 * hidden * (it.pipeline > 1),
-        "data": passes * weights * (1 - 1 / it.data),
+        "tensor": 8 * job.depth / layout.pipeline * hidden * (1 - 1 / layout.tensor),
+        "pipeline": 2 * hidden * (layout.pipeline > 1),
+        "data": passes * weights * (1 - 1 / layout.data),
     }
     hints = (
         "Four all-reduces of H for each of this stage's blocks, and each sends 2(t - 1)/t of it.",
@@ -219,7 +230,7 @@ def judge_sent_bytes(seen: list[Seen]) -> None:
     mistakes = {
         name: Mistake(f"{name}-bytes", "", hint) for name, hint in zip(LINKS, hints, strict=True)
     }
-    _compare(seen[0].got, "sent_bytes", right, it, mistakes)
+    _compare(seen[0].got, "sent_bytes", right, layout, mistakes)
 
 
 def observe_step_seconds(answer: Any, case: tuple[int, ...]) -> Seen:
@@ -230,10 +241,12 @@ def observe_step_seconds(answer: Any, case: tuple[int, ...]) -> Seen:
 
 
 def judge_step_seconds(seen: list[Seen]) -> None:
-    job, it, cluster, sent = seen[0].given
-    compute = 6 * job.parameters * job.tokens / it.gpus / cluster.flops
-    right = {"compute": compute, "bubble": compute * (it.pipeline - 1) / it.micro_batches}
-    for name, span in zip(LINKS, (it.tensor, it.tensor * it.pipeline, it.gpus), strict=True):
+    job, layout, cluster, sent = seen[0].given
+    compute = 6 * job.parameters * job.tokens / layout.gpus / cluster.flops
+    right = {"compute": compute, "bubble": compute * (layout.pipeline - 1) / layout.micro_batches}
+    for name, span in zip(
+        LINKS, (layout.tensor, layout.tensor * layout.pipeline, layout.gpus), strict=True
+    ):
         right[name] = sent[name] / (cluster.inside if span <= 8 else cluster.between)
     hint = "A group is inside a node if its span is at most gpus_per_node: t, t × p or t × p × d."
     mistakes = dict.fromkeys(LINKS, Mistake("wrong-link", "", hint)) | {
@@ -242,7 +255,7 @@ def judge_step_seconds(seen: list[Seen]) -> None:
         ),
         "bubble": Mistake("wrong-bubble", "", "It adds (p - 1)/m of the computing time."),
     }
-    _compare(seen[0].got, "step_seconds", right, it, mistakes)
+    _compare(seen[0].got, "step_seconds", right, layout, mistakes)
 
 
 _LAYOUTS = ((1, 1, 1, 0), (1, 4, 2, 0), (6, 1, 1, 0), (3, 8, 1, 1), (5, 4, 3, 2), (2, 16, 5, 3))

@@ -34,7 +34,9 @@ def observe_annotated_step(answer: Any, _: None) -> Seen:
 
     model, (images, labels) = models.small_model(), models.batch(5)
     expected = models.reference_gradients(model, images, labels)
-    expected = [it - 0.1 * grad for it, grad in zip(models.weights(model), expected, strict=True)]
+    expected = [
+        weight - 0.1 * grad for weight, grad in zip(models.weights(model), expected, strict=True)
+    ]
     with (
         mock.patch.object(nvtx, "push_range", wraps=nvtx.push_range) as pushed,
         mock.patch.object(nvtx, "annotate", wraps=nvtx.annotate) as annotated,
@@ -44,10 +46,13 @@ def observe_annotated_step(answer: Any, _: None) -> Seen:
     trained = close(models.weights(model), expected)
     # The gradients may be zeroed at either end of a step, so only a second step can tell.
     after = models.reference_gradients(model, images, labels)
-    expected = [it - 0.1 * grad for it, grad in zip(expected, after, strict=True)]
+    expected = [weight - 0.1 * grad for weight, grad in zip(expected, after, strict=True)]
     answer(model, torch.optim.SGD(model.parameters(), lr=0.1), batches())
     return Seen(
-        events=[(it.name, it.time_range.start, it.time_range.end) for it in profiler.events()],
+        events=[
+            (event.name, event.time_range.start, event.time_range.end)
+            for event in profiler.events()
+        ],
         nvtx=pushed.call_count + annotated.call_count,
         trained=trained and close(models.weights(model), expected),
     )
@@ -62,8 +67,8 @@ def judge_annotated_step(ranks: list[Seen]) -> None:
             "Keep every line of `plain_step`, `zero_grad` included. Spans only add names.",
         )
     for name in _PHASES:
-        ranges = intervals.union((start, end) for it, start, end in seen.events if it == name)
-        if not ranges and seen.nvtx and not any(it in _PHASES for it, _, _ in seen.events):
+        ranges = intervals.union((start, end) for event, start, end in seen.events if event == name)
+        if not ranges and seen.nvtx and not any(event in _PHASES for event, _, _ in seen.events):
             raise Mistake(
                 "nvtx-only",
                 "Nsight Systems would see your ranges, but PyTorch's profiler does not.",
@@ -75,14 +80,14 @@ def judge_annotated_step(ranks: list[Seen]) -> None:
                 f'The trace has no range called "{name}".',
                 "A span does nothing until it is entered: `with distlab.span(name):`.",
             )
-        inside = {it for it, start, _ in seen.events if intervals.covers(ranges, start)}
+        inside = {event for event, start, _ in seen.events if intervals.covers(ranges, start)}
         if _PHASES[name] not in inside:
             raise Mistake(
                 "span-empty",
                 f'The work of "{name}" happens outside its range.',
                 "Indent the line that does it under the `with`. For the data, that is `next`.",
             )
-        if others := [it for it, sign in _PHASES.items() if it != name and sign in inside]:
+        if others := [phase for phase, sign in _PHASES.items() if phase != name and sign in inside]:
             raise Mistake(
                 "spans-nested",
                 f'Your "{name}" range also covers the work of "{others[0]}".',
@@ -126,7 +131,7 @@ def judge_exposed_time(ranks: list[Seen]) -> None:
         f"With compute {seen.compute} and collectives {seen.communication}, you get {got:g}, "
         f"not {right}."
     )
-    ends = [intervals.union([(a, b + 1) for a, b in it]) for it in (talking, busy)]
+    ends = [intervals.union([(a, b + 1) for a, b in spans]) for spans in (talking, busy)]
     if close(got, intervals.length(intervals.subtract(*ends))):
         raise Mistake("counts-the-end", said, "An interval stops before its end, as `range` does.")
     if seen.case == "apart" and close(got, intervals.length(talking)):
@@ -172,7 +177,7 @@ def judge_make_batch(ranks: list[Seen]) -> None:
             f"You return shape {tuple(seen.got.shape)}, not {tuple(chosen.shape)}.",
             "Choose the rows with `images[indices]`, and keep every dimension.",
         )
-    right = torch.stack([(it - it.mean()) / it.std() for it in chosen])
+    right = torch.stack([(image - image.mean()) / image.std() for image in chosen])
     if not close(seen.got, right, 1e-3):
         if close(seen.got, (chosen - chosen.mean()) / chosen.std(), 1e-3):
             raise Mistake(
@@ -236,14 +241,16 @@ def observe_accumulate(answer: Any, count: int) -> Seen:
     model, size = models.small_model(), torch.distributed.get_world_size()
     images, labels = models.batch(size * count * 4)
     expected = models.reference_gradients(model, images, labels)
-    own = (it.chunk(size)[torch.distributed.get_rank()].chunk(count) for it in (images, labels))
+    own = (
+        tensor.chunk(size)[torch.distributed.get_rank()].chunk(count) for tensor in (images, labels)
+    )
     wrapped = DistributedDataParallel(copy.deepcopy(model))
     backwards: list[None] = []
     next(wrapped.parameters()).register_hook(lambda _: backwards.append(None))
     with recorded_calls() as calls:
         answer(wrapped, list(zip(*own, strict=True)))
     sent = sum(call.elements for call in calls if call.operation == "allreduce")
-    rounds = sent / sum(it.numel() for it in model.parameters())
+    rounds = sent / sum(parameter.numel() for parameter in model.parameters())
     return Seen(
         count=count,
         backwards=len(backwards),
@@ -255,7 +262,7 @@ def observe_accumulate(answer: Any, count: int) -> Seen:
 
 def judge_accumulate(ranks: list[Seen]) -> None:
     seen = ranks[0]
-    if any(it is None for it in seen.got):
+    if any(gradient is None for gradient in seen.got):
         raise Mistake("no-gradients", "There are no gradients.", "Call backward for each batch.")
     if seen.backwards < seen.count:
         raise Mistake(
@@ -276,7 +283,7 @@ def judge_accumulate(ranks: list[Seen]) -> None:
             "times.",
             "DDP decides during forward, so forward must be inside `no_sync` as well as backward.",
         )
-    if all(close(it.got, it.expected) for it in ranks):
+    if all(close(rank.got, rank.expected) for rank in ranks):
         return
     if close(seen.got, scaled(seen.expected, seen.count)):
         raise Mistake(

@@ -33,11 +33,11 @@ STEPS = 3
 
 def pieces(tensor: torch.Tensor, count: int) -> list[torch.Tensor]:
     padded = F.pad(tensor.detach().flatten(), (0, -tensor.numel() % count))
-    return [it.clone() for it in padded.chunk(count)]
+    return [piece.clone() for piece in padded.chunk(count)]
 
 
 def observe_rank_bytes(answer: Any, stage: int) -> Seen:
-    parameters, tokens, width, depth = (24 * int(it) for it in torch.randint(2, 99, (4,)))
+    parameters, tokens, width, depth = (24 * int(draw) for draw in torch.randint(2, 99, (4,)))
     ranks = int(torch.randint(1, 3, ())) * 3
     return Seen(
         got=answer(parameters, tokens, width, depth, ranks, stage),
@@ -79,16 +79,16 @@ def observe_my_shard(answer: Any, shape: tuple[int, ...]) -> Seen:
 
 def judge_my_shard(seen: list[Seen]) -> None:
     _require_tensors(seen, "my_shard")
-    right, shapes = pieces(seen[0].whole, len(seen)), [tuple(it.got.shape) for it in seen]
+    right, shapes = pieces(seen[0].whole, len(seen)), [tuple(result.got.shape) for result in seen]
     said = f"For a tensor of shape {tuple(seen[0].whole.shape)}"
     if set(shapes) != {tuple(right[0].shape)}:
         hint = f"Each should be flat, with {len(right[0])} numbers. Pad with zeros before you cut."
         raise Mistake("sizes", f"{said}, the shards have the shapes {shapes}.", hint)
-    for rank, it in enumerate(seen):
-        if not close(it.got, right[rank]):
-            said = f"{said}, rank {rank} has {brief(it.got)}, and not {brief(right[rank])}."
+    for rank, result in enumerate(seen):
+        if not close(result.got, right[rank]):
+            said = f"{said}, rank {rank} has {brief(result.got)}, and not {brief(right[rank])}."
             raise Mistake("wrong-piece", said, "Rank r takes the r-th run, and the zeros go last.")
-    if any(it.view or it.tied for it in seen):
+    if any(result.view or result.tied for result in seen):
         hint = "A view or a graph keeps the whole tensor alive. Use .detach() and .clone()."
         raise Mistake("keeps-whole", "The shard is right, and saves no memory.", hint)
 
@@ -102,12 +102,14 @@ def observe_gather(answer: Any, shape: tuple[int, ...]) -> Seen:
 
 def judge_gather(seen: list[Seen]) -> None:
     _require_tensors(seen, "gather")
-    for rank, it in enumerate(seen):
-        if it.got.shape != it.whole.shape:
-            said = f"You return the shape {tuple(it.got.shape)}, for {tuple(it.whole.shape)}."
+    for rank, result in enumerate(seen):
+        if result.got.shape != result.whole.shape:
+            said = (
+                f"You return the shape {tuple(result.got.shape)}, for {tuple(result.whole.shape)}."
+            )
             raise Mistake("wrong-shape", said, "Cut the padding off, and give it its shape.")
-        if not close(it.got, it.whole):
-            said = f"Rank {rank} has {brief(it.got)}, and not {brief(it.whole)}."
+        if not close(result.got, result.whole):
+            said = f"Rank {rank} has {brief(result.got)}, and not {brief(result.whole)}."
             raise Mistake("wrong-values", said, "Every rank needs every shard, in rank order.")
 
 
@@ -118,14 +120,14 @@ def observe_scatter_mean(answer: Any, shape: tuple[int, ...]) -> Seen:
 
 def judge_scatter_mean(seen: list[Seen]) -> None:
     _require_tensors(seen, "scatter_mean")
-    got, size = [it.got for it in seen], len(seen)
-    right = pieces(torch.stack([it.own for it in seen]).mean(0), size)
+    got, size = [result.got for result in seen], len(seen)
+    right = pieces(torch.stack([result.own for result in seen]).mean(0), size)
     if close(got, right):
         return
     if close(got, scaled(right, size)):
         said = f"The shards are exactly {size} times too large."
         raise Mistake("sum", said, "reduce_scatter adds. What turns a sum into a mean?")
-    if close(got, [pieces(it.own, size)[rank] for rank, it in enumerate(seen)]):
+    if close(got, [pieces(result.own, size)[rank] for rank, result in enumerate(seen)]):
         said = "Each rank has a piece of its own gradient alone."
         raise Mistake("own-gradient", said, "The other ranks saw other samples. Add theirs in.")
     said = f"Rank 0 has {brief(got[0])}, of shape {tuple(got[0].shape)}, and not {brief(right[0])}."
@@ -135,8 +137,10 @@ def judge_scatter_mean(seen: list[Seen]) -> None:
 def observe_zero1_step(answer: Any, _: None) -> Seen:
     rank, size, model = dist.get_rank(), dist.get_world_size(), models.small_model()
     twin, start = copy.deepcopy(model), models.weights(model)
-    shards = [nn.Parameter(pieces(it, size)[rank]) for it in model.parameters()]
-    own, whole = (torch.optim.SGD(it, 0.3, momentum=0.9) for it in (shards, twin.parameters()))
+    shards = [nn.Parameter(pieces(parameter, size)[rank]) for parameter in model.parameters()]
+    own, whole = (
+        torch.optim.SGD(weights, 0.3, momentum=0.9) for weights in (shards, twin.parameters())
+    )
     steps = []
     for _step in range(STEPS):
         images, labels = models.batch(3 * size)
@@ -151,15 +155,15 @@ def observe_zero1_step(answer: Any, _: None) -> Seen:
 
 
 def judge_zero1_step(seen: list[Seen]) -> None:
-    if not all(it.stepped for it in seen):
+    if not all(result.stepped for result in seen):
         hint = "It skips whatever has no .grad. Give each shard its gradient, and then step."
         raise Mistake("no-step", "The optimizer has updated nothing.", hint)
     for step in range(STEPS):
-        for rank, it in enumerate(seen):
-            got, right = it.steps[step]
+        for rank, result in enumerate(seen):
+            got, right = result.steps[step]
             if close(got, right, 1e-5):
                 continue
-            if close(got, it.start):
+            if close(got, result.start):
                 hint = "The shards are copies. Gather them, and write into each parameter in place."
                 raise Mistake("not-gathered", "The model's weights have not changed.", hint)
             said = f"After step {step + 1}, rank {rank}'s weights are not those of one process."
@@ -173,12 +177,16 @@ def observe_shard_model(answer: Any, _: None) -> Seen:
     model, size = models.small_gpt(), dist.get_world_size()
     twin, whole_at_once = copy.deepcopy(model), []
     answer(model, init_device_mesh("cpu", (size,)))
-    if left := [name for name, it in model.named_parameters() if not isinstance(it, DTensor)]:
+    if left := [
+        name for name, parameter in model.named_parameters() if not isinstance(parameter, DTensor)
+    ]:
         return Seen(left=left)
 
     def count(*_: Any) -> None:
         blocks = list(model)[1:-1]
-        whole_at_once.append(sum(not isinstance(next(it.parameters()), DTensor) for it in blocks))
+        whole_at_once.append(
+            sum(not isinstance(next(block.parameters()), DTensor) for block in blocks)
+        )
 
     model[2].get_submodule("mlp").register_forward_hook(count)
     tokens, targets = models.text(size)
@@ -212,9 +220,9 @@ def judge_shard_model(seen: list[Seen]) -> None:
 
 
 def _require_tensors(seen: list[Seen], function: str) -> None:
-    for it in seen:
-        if not isinstance(it.got, torch.Tensor):
-            raise wrong_type(it.got, function, "a tensor")
+    for result in seen:
+        if not isinstance(result.got, torch.Tensor):
+            raise wrong_type(result.got, function, "a tensor")
 
 
 _PADDING = {

@@ -31,19 +31,20 @@ class BatchJob:
         )
 
     def show(self) -> dict[str, str]:
-        """What `scontrol show job` says."""
+        """Return what `scontrol show job` says."""
         return dict(
             re.findall(r"([\w/]+)=(\S*)", self.slurm("scontrol", "show", "job", self.id).stdout)
         )
 
     def has_ended(self) -> bool:
-        """Also true of a job that has gone back to the queue."""
+        """Return whether the job has ended, or has gone back to the queue."""
         shown = self.show()
         requeued = shown["JobState"] == "PENDING" and int(shown["Restarts"]) > self.releases
         return requeued or shown["JobState"] in _ENDED
 
     def release(self) -> None:
-        """Slurm would hold a requeued job for two minutes. Begun in the same second, it fails."""
+        """Let a requeued job start now, not in two minutes. Within the same second, it would
+        fail."""
         self.releases += 1
         self.slurm("scontrol", "update", f"JobId={self.id}", "StartTime=now+2")
 
@@ -52,21 +53,23 @@ class BatchJob:
         return path.read_text().splitlines() if path.exists() else []
 
     def log(self) -> str:
-        """All that the job wrote, wherever in its folder it was told to."""
+        """Return all that the job wrote, wherever in its folder it was told to."""
         paths = {Path(self.show().get(key, "")) for key in ("StdOut", "StdErr")}
-        names = (re.sub(r"%\w", "*", str(os.path.relpath(it, self.folder))) for it in paths)
-        found = {it for name in names if not name.startswith(".") for it in self.folder.glob(name)}
-        return "".join(it.read_text(errors="replace") for it in sorted(found))
+        names = (re.sub(r"%\w", "*", str(os.path.relpath(path, self.folder))) for path in paths)
+        found = {
+            path for name in names if not name.startswith(".") for path in self.folder.glob(name)
+        }
+        return "".join(path.read_text(errors="replace") for path in sorted(found))
 
     def ending(self) -> str:
-        """The last few lines of the log, to show with a mistake."""
-        lines = [it[:160] for it in self.log().splitlines() if re.search("[a-z]", it)]
-        telling = [it for it in lines if re.search(r"Error\b|error:|not found|No such", it)]
-        shown = "".join(f"\n  {it}" for it in (telling or lines)[-3:])
+        """Return the last few lines of the log, to show with a mistake."""
+        lines = [line[:160] for line in self.log().splitlines() if re.search("[a-z]", line)]
+        telling = [line for line in lines if re.search(r"Error\b|error:|not found|No such", line)]
+        shown = "".join(f"\n  {line}" for line in (telling or lines)[-3:])
         return f" From its log:{shown}" if shown else " Its log is empty."
 
     def wait(self, condition: Callable[[], object], hint: str) -> None:
-        """Until the condition holds or the job ends."""
+        """Wait until the condition holds or the job ends."""
         deadline = time.monotonic() + _PATIENCE
         while not (condition() or self.has_ended()):
             if time.monotonic() > deadline:
@@ -78,7 +81,7 @@ class BatchJob:
 
 @contextmanager
 def submitted(script: str, probe: str, *arguments: str) -> Iterator[BatchJob]:
-    """`probe` is the text of probe.py, which `arguments` may name."""
+    """Submit a batch script. `probe` is the text of probe.py, which `arguments` may name."""
     with tempfile.TemporaryDirectory() as folder, practice.throwaway() as environment:
         environment["PATH"] = f"{sysconfig.get_path('scripts')}:{environment.get('PATH', '')}"
         job = BatchJob(Path(folder), environment)

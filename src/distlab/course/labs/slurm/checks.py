@@ -42,7 +42,7 @@ def judge_tunnel(seen: list[Seen]) -> None:
     if program != "ssh" or done.returncode:
         said = f"ssh can't make sense of {line!r}. {done.stderr.partition('usage:')[0].strip()}"
         raise Mistake("not-ssh", said, "The form is: ssh OPTIONS USER@HOST.")
-    plan = dict(it.partition(" ")[::2] for it in done.stdout.splitlines())
+    plan = dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
     if "localforward" not in plan:
         hint = "-L PORT:HOST:PORT opens a port on your computer. -R does the opposite."
         raise Mistake("no-forward", "This forwards no port of your computer.", hint)
@@ -152,9 +152,12 @@ def judge_two_nodes(seen: list[Seen]) -> None:
         if not records and re.search(r"Dist\w+Error|Rendezvous|ValueError|gai error", job.log()):
             raise Mistake("no-meeting", f"The nodes did not meet.{job.ending()}", meeting)
         _require_arguments(job, records)
-        nodes, ranks, sizes = zip(*(it.split()[:3] for it in records), strict=True)
+        nodes, ranks, sizes = zip(*(record.split()[:3] for record in records), strict=True)
         if nodes != ("n1", "n1", "n2", "n2") or sorted(ranks) != list("0123") or {*sizes} != {"4"}:
-            rows = (f"\n  {it[0]}: rank {it[1]} of {it[2]}" for it in map(str.split, records[:8]))
+            rows = (
+                f"\n  {words[0]}: rank {words[1]} of {words[2]}"
+                for words in map(str.split, records[:8])
+            )
             hint = "You want one torchrun on each node, with --nnodes=2 and --nproc-per-node=2."
             raise Mistake("wrong-world", f"The command ran as:{''.join(rows)}", hint)
 

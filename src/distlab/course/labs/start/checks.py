@@ -42,7 +42,7 @@ def judge_my_share(ranks: list[Seen]) -> None:
     items = ranks[0].items
     for seen in ranks:
         if not isinstance(seen.got, list | tuple) or not all(
-            isinstance(it, int) for it in seen.got
+            isinstance(value, int) for value in seen.got
         ):
             raise wrong_type(seen.got, "my_share", "a flat list of items")
     taken = Counter(item for seen in ranks for item in seen.got)

@@ -15,7 +15,7 @@ from distlab.workloads.gpt import MLP, Attention
 
 
 def _passes(function: Any, x: torch.Tensor, upstream: torch.Tensor) -> Seen:
-    """One forward and one backward pass, with the all-reduces of each."""
+    """Return one forward and one backward pass, with the all-reduces of each."""
     x, upstream = x.clone().requires_grad_(), upstream.clone()
     given, kept = x * 1, (x.detach().clone(), upstream.clone())
     with recorded_calls() as forward:
@@ -35,14 +35,14 @@ def observe_function(answer: Any, _: None) -> Seen:
 
 
 def _judge_function(seen: list[Seen], name: str, sums_forward: bool) -> None:
-    for it in seen:
-        if not isinstance(it.y, torch.Tensor):
-            raise wrong_type(it.y, name, "a tensor")
+    for result in seen:
+        if not isinstance(result.y, torch.Tensor):
+            raise wrong_type(result.y, name, "a tensor")
     for way, got, given, sums in (
         ("forward", "y", "x", sums_forward),
         ("backward", "dx", "dy", not sums_forward),
     ):
-        own, results = ([getattr(it, each) for it in seen] for each in (given, got))
+        own, results = ([getattr(result, each) for result in seen] for each in (given, got))
         total = [sum(own)] * len(seen)
         if close(results, total if sums else own):
             continue
@@ -54,7 +54,7 @@ def _judge_function(seen: list[Seen], name: str, sums_forward: bool) -> None:
             raise Mistake("no-sum", f"Your {way} pass returns what it was given.", hint)
         hint = f"It should return {'the sum over ranks, not the mean' if sums else 'what it gets'}."
         raise Mistake("wrong-values", f"Your {way} pass gives other values.", hint)
-    if not all(it.untouched for it in seen):
+    if not all(result.untouched for result in seen):
         hint = "all_reduce works in place, and autograd may need that tensor again. Clone it first."
         raise Mistake("in-place", "The tensor that you were given has been overwritten.", hint)
 
@@ -75,7 +75,7 @@ def _observe_layer(answer: Any, columns: bool) -> Seen:
     layer = answer(copy.deepcopy(whole), mine)
     if not isinstance(layer, nn.Module):
         return Seen(layer=layer)
-    shapes = sorted(tuple(it.shape) for it in layer.parameters())
+    shapes = sorted(tuple(parameter.shape) for parameter in layer.parameters())
     right = sorted([tuple(whole.weight[outputs, inputs].shape), tuple(whole.bias[outputs].shape)])
     if shapes != right:
         return Seen(layer=True, shapes=(shapes, right))
@@ -87,10 +87,13 @@ def _observe_layer(answer: Any, columns: bool) -> Seen:
         extra_bias=(size - 1) * whole.bias.detach()[outputs],
         dx=(getattr(got, "dx", None), one.dx[..., inputs]),
         dw=(
-            [it.grad for it in sorted(layer.parameters(), key=torch.Tensor.dim)],
+            [parameter.grad for parameter in sorted(layer.parameters(), key=torch.Tensor.dim)],
             [models.gradients(whole)[1][outputs], models.gradients(whole)[0][outputs, inputs]],
         ),
-        view=any(it.untyped_storage().nbytes() > it.nbytes for it in layer.parameters()),
+        view=any(
+            parameter.untyped_storage().nbytes() > parameter.nbytes
+            for parameter in layer.parameters()
+        ),
     )
 
 
@@ -103,39 +106,43 @@ def observe_row_parallel(answer: Any, _: None) -> Seen:
 
 
 def judge_layer(seen: list[Seen]) -> None:
-    for rank, it in enumerate(seen):
-        if it.layer is not True:
-            raise wrong_type(it.layer, "Your class", "a module")
-        if it.shapes:
-            said = "Rank {}'s parameters have the shapes {}, and not {}.".format(rank, *it.shapes)
+    for rank, result in enumerate(seen):
+        if result.layer is not True:
+            raise wrong_type(result.layer, "Your class", "a module")
+        if result.shapes:
+            said = "Rank {}'s parameters have the shapes {}, and not {}.".format(
+                rank, *result.shapes
+            )
             hint = "A weight is (outputs, inputs), and a bias (outputs). Wrap each in nn.Parameter."
             raise Mistake("wrong-shapes", said, hint)
-        if close(it.y[0], it.y[1] + it.extra_bias):
+        if close(result.y[0], result.y[1] + result.extra_bias):
             said = f"The output has the bias in it {len(seen)} times."
             raise Mistake("bias-on-each-rank", said, "Add the bias after the sum over ranks.")
-        if not close(*it.y):
+        if not close(*result.y):
             hint = "Keep the numbers of `whole` that `mine` picks. Is a sum over ranks due?"
             raise Mistake("wrong-output", f"Rank {rank}'s output is not the whole layer's.", hint)
-        if not close(*it.dx):
+        if not close(*result.dx):
             said = "The output is right, and the gradient of the input is not."
             hint = (
                 "Earlier layers would learn wrongly. Which autograd function goes here, and where?"
             )
             raise Mistake("wrong-input-gradient", said, hint)
-        if not close(*it.dw):
+        if not close(*result.dw):
             said = "The output is right, and the gradient of the weight or the bias is not."
             hint = "Use them just as the whole layer does. A share of the bias learns too slowly."
             raise Mistake("wrong-own-gradient", said, hint)
-        if it.view:
+        if result.view:
             hint = "A slice is a view, which keeps the whole weight alive. Clone it."
             raise Mistake("keeps-whole", "The layer is right, and saves no memory.", hint)
 
 
 def _observe_split(answer: Any, module: nn.Module, width: int, units: int) -> Seen:
     x, upstream = torch.randn(2, 2, 5, width)
-    twin, count = copy.deepcopy(module), sum(it.numel() for it in module.parameters())
+    twin, count = copy.deepcopy(module), sum(parameter.numel() for parameter in module.parameters())
     answer(module)
-    held = sum(it.numel() for it in module.parameters()) - width  # the last bias is on every rank
+    held = (
+        sum(parameter.numel() for parameter in module.parameters()) - width
+    )  # the last bias is on every rank
     got, right = _passes(module, x, upstream), _passes(twin, x, upstream)
     return Seen(got=got, right=right, units=units, held=held / (count - width) * units)
 
@@ -149,10 +156,9 @@ def observe_split_attention(answer: Any, heads: int) -> Seen:
 
 
 def judge_split(seen: list[Seen]) -> None:
-    held, units = [round(it.held, 1) for it in seen], seen[0].units
-    said = (
-        f"Of {units} heads or hidden units, the ranks hold {', '.join(f'{it:g}' for it in held)}."
-    )
+    held, units = [round(result.held, 1) for result in seen], seen[0].units
+    shares = ", ".join(f"{share:g}" for share in held)
+    said = f"Of {units} heads or hidden units, the ranks hold {shares}."
     if min(held) == units:
         raise Mistake(
             "not-split", said, "Replace the two layers, on the module that you are given."
@@ -161,13 +167,13 @@ def judge_split(seen: list[Seen]) -> None:
         raise Mistake(
             "not-shared-out", said, "Each belongs on just one rank. my_part sees to that."
         )
-    for it in seen:
-        if not close([it.got.y, it.got.dx], [it.right.y, it.right.dx]):
+    for result in seen:
+        if not close([result.got.y, result.got.dx], [result.right.y, result.right.dx]):
             said = "The output, or its gradient, is not that of the whole module."
             hint = "The second layer's inputs must be the very ones that the first one gives here."
             raise Mistake("wrong-output", said, hint)
-        if it.got.calls != (1, 1):
-            said = "It makes {} collectives forward and {} backward.".format(*it.got.calls)
+        if result.got.calls != (1, 1):
+            said = "It makes {} collectives forward and {} backward.".format(*result.got.calls)
             raise Mistake("extra-collectives", said, "Columns and then rows need one each way.")
 
 

@@ -12,7 +12,7 @@ Speeds = dict[tuple[int, int], float]
 
 
 def _machine(gpus: Sequence[int], fast_ring: Sequence[int] = ()) -> Speeds:
-    """Links of 10 to 20 GB/s, and of 40 to 50 round `fast_ring`."""
+    """Return links of 10 to 20 GB/s, and of 40 to 50 round `fast_ring`."""
     fast = {frozenset(pair) for pair in _hops(fast_ring)}
     speeds = {}
     for a, b in combinations(gpus, 2):
@@ -73,7 +73,7 @@ def observe_best_ring(answer: Any, fast_ring: tuple[int, ...]) -> Seen:
 
 def judge_best_ring(ranks: list[Seen]) -> None:
     (seen,) = ranks
-    if not isinstance(seen.got, list | tuple) or not all(isinstance(it, int) for it in seen.got):
+    if not isinstance(seen.got, list | tuple) or not all(isinstance(gpu, int) for gpu in seen.got):
         raise wrong_type(seen.got, "best_ring", "the GPUs of the ring, in order")
     if len(seen.got) != seen.count or len(set(seen.got) & set(seen.gpus)) != seen.count:
         raise Mistake(
@@ -114,7 +114,7 @@ def judge_fit_link(ranks: list[Seen]) -> None:
     (seen,) = ranks
     if not isinstance(seen.got, tuple | list) or len(seen.got) != 2:
         raise wrong_type(seen.got, "fit_link", "a pair: the latency, then the bandwidth")
-    got = [number(it, "fit_link") for it in seen.got]
+    got = [number(value, "fit_link") for value in seen.got]
     if close(got, seen.right, 0.01):
         return
     latency, bandwidth = seen.right
@@ -132,7 +132,7 @@ def judge_fit_link(ranks: list[Seen]) -> None:
             said,
             "The latency is the intercept, and comes first. polyfit gives the slope first.",
         )
-    if got[0] < 0 and any(close(got[1], it, 0.2) for it in (bandwidth, 1 / bandwidth)):
+    if got[0] < 0 and any(close(got[1], wrong, 0.2) for wrong in (bandwidth, 1 / bandwidth)):
         raise Mistake("axes-swapped", said, "The sizes are x, and the seconds are y.")
     raise Mistake(
         "not-a-line",

@@ -51,12 +51,12 @@ def observe_token_loss(answer: Any, last_is_empty: bool) -> Seen:
 
 def judge_token_loss(seen: list[Seen]) -> None:
     size, targets = len(seen), seen[0].targets
-    for it in seen:
-        number(it.loss, "token_loss")
-        if it.gradient is None:
+    for result in seen:
+        number(result.loss, "token_loss")
+        if result.gradient is None:
             hint = "Return a tensor that comes from `scores`, without .item() or .detach()."
             raise Mistake("no-gradient", "backward() does not reach the scores.", hint)
-    got = torch.stack([it.gradient for it in seen]) / size  # as DDP would
+    got = torch.stack([result.gradient for result in seen]) / size  # as DDP would
 
     def gradient(weights: torch.Tensor) -> torch.Tensor:
         scores = seen[0].scores.clone().requires_grad_()
@@ -65,7 +65,7 @@ def judge_token_loss(seen: list[Seen]) -> None:
 
     real = (targets != 0).float()
     right = gradient(real / real.sum())
-    if not all(torch.as_tensor(it.loss).isfinite() for it in seen):
+    if not all(torch.as_tensor(result.loss).isfinite() for result in seen):
         hint = "A mean over no tokens is 0 / 0. Take a sum, and divide by the count of all ranks."
         raise Mistake("not-finite", "A rank that has only padding returns NaN.", hint)
     if close(got, right):
@@ -93,33 +93,35 @@ def observe_length_batches(answer: Any, size: int) -> Seen:
     tries = []
     for seed in (1, 1, 2):
         got = answer(list(lengths), size, seed)
-        listed = isinstance(got, list | tuple) and all(hasattr(it, "__len__") for it in got)
-        tries.append([torch.as_tensor(it).tolist() for it in got] if listed else got)
+        listed = isinstance(got, list | tuple) and all(hasattr(batch, "__len__") for batch in got)
+        tries.append([torch.as_tensor(batch).tolist() for batch in got] if listed else got)
     return Seen(lengths=lengths, size=size, tries=tries)
 
 
 def judge_length_batches(seen: list[Seen]) -> None:
     lengths, size, (batches, again, other) = seen[0].lengths, seen[0].size, seen[0].tries
-    if not isinstance(batches, list) or not all(isinstance(it, list) for it in batches):
+    if not isinstance(batches, list) or not all(isinstance(batch, list) for batch in batches):
         raise wrong_type(batches, "length_batches", "a list of lists of indices")
-    if (used := sorted(it for batch in batches for it in batch)) != list(range(len(lengths))):
+    if (used := sorted(index for batch in batches for index in batch)) != list(range(len(lengths))):
         there = len(set(used) & set(range(len(lengths))))
         said = f"Of {len(lengths)} indices, {there} appear, in {len(used)} places."
         raise Mistake(
             "not-once", said, "Return indices, not lengths, and keep the short last batch."
         )
-    if sum(len(it) != size for it in batches) > 1 or max(map(len, batches)) > size:
+    if sum(len(batch) != size for batch in batches) > 1 or max(map(len, batches)) > size:
         said = f"The batches' sizes are {sorted(set(map(len, batches)))}."
         raise Mistake("sizes", said, f"All but one should have {size}.")
 
     def padded(groups: list[list[int]]) -> int:
-        return sum(len(it) * max(lengths[n] for n in it) for it in groups if it)
+        return sum(len(group) * max(lengths[n] for n in group) for group in groups if group)
 
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
-    if padded(batches) > 1.3 * padded([order[it : it + size] for it in range(0, len(order), size)]):
+    if padded(batches) > 1.3 * padded(
+        [order[start : start + size] for start in range(0, len(order), size)]
+    ):
         said = f"{1 - sum(lengths) / padded(batches):.0%} of the padded batches is padding."
         raise Mistake("mixed", said, "Sort the indices by length before you cut them up.")
-    longest = [max(lengths[n] for n in it) for it in batches if it]
+    longest = [max(lengths[n] for n in batch) for batch in batches if batch]
     if len({a < b for a, b in pairwise(longest) if a != b}) == 1:
         hint = "Each epoch would end on long clips alone. Shuffle the list of batches."
         raise Mistake("in-order", "The batches come in order of length.", hint)
@@ -131,10 +133,12 @@ def judge_length_batches(seen: list[Seen]) -> None:
 
 
 def observe_split_by_time(answer: Any, _: None) -> Seen:
-    context, horizon, boundary = (int(torch.randint(*it, ())) for it in ((6, 9), (2, 5), (20, 30)))
+    context, horizon, boundary = (
+        int(torch.randint(*bounds, ())) for bounds in ((6, 9), (2, 5), (20, 30))
+    )
     got = answer(40, context, horizon, boundary)
     pair = isinstance(got, list | tuple) and len(got) == 2
-    got = [sorted(map(int, it)) for it in got] if pair else got
+    got = [sorted(map(int, side)) for side in got] if pair else got
     return Seen(got=got, pair=pair, given=(40, context, horizon, boundary))
 
 
@@ -143,14 +147,14 @@ def judge_split_by_time(seen: list[Seen]) -> None:
         raise wrong_type(seen[0].got, "split_by_time", "two ranges or lists")
     (train, test), (count, context, horizon, boundary) = seen[0].got, seen[0].given
     given = f"With count={count}, context={context}, horizon={horizon} and boundary={boundary}"
-    for it in (it for it in train + test if not context <= it <= count - horizon):
+    for start in (start for start in train + test if not context <= start <= count - horizon):
         hint = "A window needs `context` values before t, and `horizon` from t on."
-        raise Mistake("off-the-end", f"{given}, the window at {it} leaves the series.", hint)
-    for it in (it for it in train if it + horizon > boundary):
-        said = f"{given}, the training window at {it} has the target {it + horizon - 1}."
+        raise Mistake("off-the-end", f"{given}, the window at {start} leaves the series.", hint)
+    for start in (start for start in train if start + horizon > boundary):
+        said = f"{given}, the training window at {start} has the target {start + horizon - 1}."
         raise Mistake("leak", said, "All of a training window's targets lie before the boundary.")
-    for it in (it for it in test if it < boundary):
-        said = f"{given}, the held-out window at {it} has a target that was trained on."
+    for start in (start for start in test if start < boundary):
+        said = f"{given}, the held-out window at {start} has a target that was trained on."
         raise Mistake("early-test", said, "Held-out windows begin at the boundary.")
     right = range(context, boundary - horizon + 1), range(boundary, count - horizon + 1)
     if [train, test] != list(map(list, right)):
