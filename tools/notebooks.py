@@ -6,8 +6,10 @@ python tools/notebooks.py execute [NN...]   run solutions and store their output
 python tools/notebooks.py test [NN...]      run solutions under nbval, with failing checks fatal
 """
 
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -76,9 +78,13 @@ def generate() -> None:
 
 
 @contextmanager
-def fresh_folder() -> Iterator[Path]:
+def fresh_folder(lab: Lab) -> Iterator[Path]:
     """A new learner's folder, with the environment that `distlab serve` would give its kernels."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as ipython:
+        (startup := Path(ipython, "profile_default/startup")).mkdir(parents=True)
+        shutil.copy(ROOT / "tools/exit_codes.py", startup)
+        expected = nbformat.read(ROOT / lab.solution, 4).metadata.distlab.get("exit_codes", {})
+        os.environ.update(IPYTHONDIR=ipython, EXPECTED_EXIT_CODES=json.dumps(expected))
         folder.install(Path(scratch))
         os.environ.update(
             DISTLAB_WORKSPACE=scratch, DISTLAB_STRICT="1", JUPYTER_PREFER_ENV_PATH="1"
@@ -89,7 +95,7 @@ def fresh_folder() -> Iterator[Path]:
 
 def execute(lab: Lab) -> None:
     notebook = nbformat.read(ROOT / lab.solution, 4)
-    with fresh_folder() as scratch:
+    with fresh_folder(lab) as scratch:
         NotebookClient(
             notebook,
             timeout=600,
@@ -113,7 +119,7 @@ def test(lab: Lab) -> None:
     lacking["data"] = [it for it in sources.MAKERS if not sources.is_present(it)]
     if (problem := list(filter(None, map(lacking.get, lab.needs)))) and not os.environ.get("CI"):
         return print(f"Skipping {lab.solution}, for want of: {problem}")
-    with fresh_folder() as scratch:
+    with fresh_folder(lab) as scratch:
         nbval = ["--nbval-lax", "--nbval-current-env", "-q", "-x", "-p", "no:cacheprovider"]
         if subprocess.call([sys.executable, "-m", "pytest", *nbval, lab.solution], cwd=scratch):
             raise SystemExit(f"{lab.solution} failed")

@@ -18,8 +18,7 @@ def network() -> nn.Module:
 
 
 def half(rank: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return one rank's pixels, from 0 to 255, and their labels. Each rank has five of the ten
-    classes."""
+    """Return a rank's pixels, from 0 to 255, and labels. It has five of the ten classes."""
     images, labels = fashion_mnist("train")
     halves = [(labels % 2 == parity).nonzero().flatten() for parity in range(2)]
     mine = halves[rank][: min(map(len, halves))]
@@ -29,8 +28,7 @@ def half(rank: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 @torch.no_grad()
 def accuracy(weights: dict[str, torch.Tensor], numbering: torch.Tensor | None = None) -> float:
-    """Return the accuracy on the test set. The weights know class c by the number
-    `numbering[c]`."""
+    """Return the test accuracy. The weights know class c by the number `numbering[c]`."""
     model, (images, labels) = network(), fashion_mnist("test")
     model.load_state_dict(weights)
     right = model(images).argmax(dim=1) == (labels if numbering is None else numbering[labels])

@@ -47,6 +47,8 @@ def serve(
         raise BadInput("The lab needs Linux. Use the Docker image, or WSL2 on Windows.")
     from distlab.server.serve import serve
 
-    raise typer.Exit(
-        serve(workspace, ip, port, viewer_port, not no_solutions, gpus, cpus, finish_setup)
+    where = workspace, ip, port, viewer_port
+    code = serve(
+        *where, solutions=not no_solutions, gpus=gpus, cpus=cpus, finish_setup=finish_setup
     )
+    raise typer.Exit(code)

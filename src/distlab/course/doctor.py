@@ -64,6 +64,6 @@ def _data(facts: CourseFacts) -> Iterator[Finding]:
                 "data-missing",
                 "warning",
                 f"{what} is not on this machine yet"
-                + f"\nThe last fetch failed: {status.failure}" * bool(status.failure),
+                + (status.failure and f"\nThe last fetch failed: {status.failure}"),
                 f"Run `distlab data fetch` while you have a network. {without}",
             )

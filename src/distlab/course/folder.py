@@ -36,8 +36,7 @@ class Changes:
 
 
 def course_root() -> Path:
-    """Return the folder that holds workspace/, labs/ and solutions/: in the wheel, or the
-    checkout."""
+    """Return the folder of workspace/, labs/ and solutions/: in the wheel, or the clone."""
     packaged = PACKAGE / "course/files"
     if packaged.is_dir():
         return packaged

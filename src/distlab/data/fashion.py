@@ -200,8 +200,7 @@ def fetch(retry: bool = True) -> None:
 
 
 def _stand_in(split: str, count: int) -> tuple["numpy.ndarray", "numpy.ndarray"]:
-    """Return ten blocky patterns, each blended with another and with noise. The same on every
-    rank."""
+    """Generate ten blocky patterns, blended and with noise, alike on every rank."""
     import numpy
 
     patterns = numpy.random.default_rng(0).random((10, 7, 7)) ** 2 * 160

@@ -17,8 +17,7 @@ _PASSAGE = re.compile(r".{1,2000}?(?:\n\n+|\Z)|.{1,2000}\n|.{1,2000}", re.DOTALL
 
 @cache
 def documentation() -> str:
-    """Return what `help()` prints. Its topics quote each other at length, so copies are left
-    out."""
+    """Return what `help()` prints, without the passages that its topics repeat."""
     from pydoc_data.topics import topics
 
     text = "\n\n".join(topics[topic] for topic in sorted(topics))

@@ -12,8 +12,7 @@ SIDE = 96
 def compose(
     number: int, items: torch.Tensor, labels: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Return scene `number`, always the same: its picture, each item's visible mask, and its
-    class."""
+    """Return scene `number`: its picture, and each item's visible mask and class."""
     random = numpy.random.RandomState(number)
     picture = torch.from_numpy(random.uniform(0, 0.15, (3, SIDE, SIDE))).float()
     masks, classes = list[torch.Tensor](), []

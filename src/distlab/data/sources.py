@@ -100,7 +100,7 @@ def find(name: str) -> Path:
     if found := _present(name):
         return found
     failure = task.status().failure
-    why = f" The last fetch failed: {failure}." * bool(failure)
+    why = f" The last fetch failed: {failure}." if failure else ""
     raise BadInput(
         f"The data for {name} is not on this machine.{why} Run: distlab data fetch {name}"
     )

@@ -2,11 +2,24 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from distlab.core.findings import BadInput
 
+_Part = TypeVar("_Part")
 
-def hold_out(*keys: Sequence[str | bytes], share: float, most: int) -> tuple[list[int], list[int]]:
+
+class Split(NamedTuple, Generic[_Part]):
+    """Something of the training data, and the same of the held-out data."""
+
+    train: _Part
+    test: _Part
+
+    def side(self, held_out: bool) -> _Part:
+        return self.test if held_out else self.train
+
+
+def hold_out(*keys: Sequence[str | bytes], share: float, most: int) -> Split[list[int]]:
     """Return the indices to train on, and those held out. Each of `keys` has a key for every
     sample.
 
@@ -29,6 +42,6 @@ def hold_out(*keys: Sequence[str | bytes], share: float, most: int) -> tuple[lis
     order = sorted(range(len(digests[0])), key=lambda index: [each[index] for each in digests])
     if not 0 < len(held) < len(order):
         raise BadInput(f"The data has too few different samples to hold any out: {len(distinct)}.")
-    return [index for index in order if index not in held], [
-        index for index in order if index in held
-    ]
+    return Split(
+        [index for index in order if index not in held], [index for index in order if index in held]
+    )

@@ -302,7 +302,7 @@ def _order_fix(calls: Row, rows: Sequence[Location]) -> str:
 
 
 def _shapes(call: Issued) -> str:
-    shapes = " and ".join(str(shape) for shape in call.shapes[:3]) + " ..." * (len(call.shapes) > 3)
+    shapes = " and ".join(map(str, call.shapes[:3])) + (" ..." if call.shapes[3:] else "")
     return f"{plural(sum(sizes(call)), 'element')}, of shape {shapes}"
 
 

@@ -48,8 +48,7 @@ def is_echo(error: Raised) -> bool:
 
 
 def explain_failure(states: Sequence[RankState], oom_kills: int = 0) -> list[Finding]:
-    """Return findings for ranks that died or raised. `oom_kills` is the kernel's count, for just
-    now."""
+    """Explain ranks that died or raised. `oom_kills` is the kernel's count for just now."""
     dead = [
         state
         for state in states
@@ -104,8 +103,7 @@ def _deaths(dead: Sequence[RankState], oom_kills: int) -> list[Finding]:
 
 
 def first_exception(raised: Sequence[tuple[int, Raised]]) -> Finding:
-    """Return the earliest exception, shown once for all the ranks that raised it on the same
-    line."""
+    """Explain the earliest exception, once for all ranks that raised it on one line."""
     _, first = min(raised, key=lambda pair: pair[1].time)
     alike = [
         rank for rank, error in raised if (error.kind, error.frames) == (first.kind, first.frames)

@@ -117,8 +117,7 @@ class Ledger:
             )
 
     def pending(self, rank: int) -> list[Pending]:
-        """Return this rank's unanswered calls, oldest first. Any that we are unsure of are left
-        out."""
+        """Return the calls of a rank that are surely unanswered, oldest first."""
         found = [
             Pending(row[rank], absent)
             for queue in self._queues.values()
@@ -148,8 +147,7 @@ class Ledger:
         return []
 
     def setting_up(self, rank: int) -> list[Pending]:
-        """Return this rank's last call, if some ranks have yet to make the group's NCCL
-        communicator."""
+        """Return a rank's last call, if others have yet to make its NCCL communicator."""
         last = self.last_on_main.get(rank)
         if last and (absent := frozenset(last.group.ranks) - self._set_up[last.group]):
             return [Pending(last, absent)]

@@ -61,8 +61,7 @@ class Contest:
 
 
 def close(got: Any, expected: Any, tolerance: float = 1e-4) -> bool:
-    """Return whether numbers, tensors or lists of them agree, in shape too. Anything else does
-    not."""
+    """Return whether numbers, tensors or lists of them agree, in value and in shape."""
     if isinstance(expected, list | tuple):
         alike = isinstance(got, list | tuple) and len(got) == len(expected)
         return alike and all(close(a, b, tolerance) for a, b in zip(got, expected, strict=True))
@@ -113,6 +112,6 @@ def brief(value: Any) -> str:
     """Return a value, short enough for one line."""
     if isinstance(value, torch.Tensor):
         values = ", ".join(f"{each:.4g}" for each in value.flatten()[:6].tolist())
-        return f"[{values}{', ...' * (value.numel() > 6)}]"
+        return f"[{values}, ...]" if value.numel() > 6 else f"[{values}]"
     text = f"{value:.5g}" if isinstance(value, float) else repr(value)
     return text if len(text) <= 70 else f"{text[:66]} ..."

@@ -234,21 +234,21 @@ def _processors(facts: Facts) -> Iterator[Finding]:
             "small-shared-memory",
             "info" if enough else "warning",
             f"/dev/shm has {facts.shared_memory / 1e6:.0f} MB free",
-            f"{'The labs fit in that. ' * enough}For NCCL, or DataLoader workers with large "
-            f"batches, {fix}.",
+            f"{'The labs fit in that. ' if enough else ''}For NCCL, or DataLoader workers with "
+            f"large batches, {fix}.",
         )
 
 
 def _storage(facts: Facts) -> Iterator[Finding]:
     if facts.folder_error:
-        docker = ' With a mounted folder, add `--user "$(id -u):$(id -g)"` to `docker run`.' * (
-            facts.container == "docker"
-        )
+        fix = "Choose another with `distlab serve --workspace DIR`."
+        if facts.container == "docker":
+            fix += ' With a mounted folder, add `--user "$(id -u):$(id -g)"` to `docker run`.'
         yield Finding(
             "folder-unwritable",
             "error",
             f"Nothing can be saved in {facts.folder}: {facts.folder_error}",
-            f"Choose another with `distlab serve --workspace DIR`.{docker}",
+            fix,
         )
     if facts.folder_is_temporary:
         yield Finding(
@@ -302,7 +302,7 @@ def _software(facts: Facts) -> Iterator[Finding]:
             yield Finding(
                 "horovod-missing",
                 "warning",
-                trial.failure + f"\nIts last build failed: {build.failure}" * bool(build.failure),
+                trial.failure + (build.failure and f"\nIts last build failed: {build.failure}"),
                 "Run `distlab install horovod`.",
             )
         elif trial.failure:
@@ -311,12 +311,10 @@ def _software(facts: Facts) -> Iterator[Finding]:
                 if engine == "horovod"
                 else "Try `python -c 'import torch'`. If loopback is down, `ip link set lo up`."
             )
-            gpus = " On GPUs, start the lab with `NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO`." * (
-                facts.usable_gpus > 1
-            )
+            gpus = " On GPUs, start the lab with `NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO`."
             yield Finding(
                 "engine-failed",
                 "error",
                 f"Two {engine} ranks could not all-reduce\n{trial.failure}",
-                fix + gpus,
+                fix + gpus if facts.usable_gpus > 1 else fix,
             )

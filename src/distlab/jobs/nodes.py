@@ -109,8 +109,7 @@ class LocalNodes:
             self.preempt(node)
 
     def wait_until(self, condition: Callable[[], object], seconds: float = 180) -> None:
-        """Wait for a condition. If all nodes end or time runs out, raise RunFailed with a log's
-        end."""
+        """Wait for a condition. Raise RunFailed if all nodes end or time runs out."""
         deadline = time.monotonic() + seconds
         while True:
             running = self.running

@@ -35,8 +35,7 @@ _INHERITED = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SINFO|SCANCEL|SCONT
 
 
 def folder() -> Path:
-    """Return one for each user and learner's folder. A socket needs a short path on a local
-    disk."""
+    """Return the cluster's folder. Its sockets need a short path on a local disk."""
     learner = hashlib.sha256(os.fsencode(learner_folder())).hexdigest()[:12]
     path = Path(f"/tmp/distlab-slurm-{os.getuid()}-{learner}")
     path.mkdir(mode=0o700, exist_ok=True)
@@ -62,8 +61,7 @@ def _find(program: str) -> str | None:
 
 
 def changes(environment: Mapping[str, str]) -> dict[str, str | None]:
-    """Return the variables to set, or with None to unset, so that Slurm's commands reach this
-    cluster."""
+    """Return the variables that lead Slurm's commands to this cluster. None means unset."""
     cleared = dict.fromkeys(filter(_INHERITED.fullmatch, environment))
     confined = {}
     if is_up():  # srun listens too, for its tasks' output

@@ -126,8 +126,7 @@ def _localised(
     scratch: str,
     redirection: sandbox.Redirection,
 ) -> list[str]:
-    """Return a pod's command, with this machine's addresses and folders in place of the
-    cluster's."""
+    """Put this machine's addresses and folders into a pod's command."""
     mounts = {
         str(mapping.get("mountPath")).rstrip("/")
         for mapping in pods.mappings(container, "volumeMounts")

@@ -75,8 +75,7 @@ def available_memory() -> int:
 
 
 def oom_kills() -> int:
-    """Return how many processes the kernel has killed for memory: in this cgroup, if it counts
-    them."""
+    """Count the kernel's out-of-memory kills: in this cgroup, if it counts them."""
     counters = [
         cgroup / name
         for cgroup in _cgroups("memory")
@@ -89,8 +88,7 @@ def oom_kills() -> int:
 
 
 def lacks_avx() -> bool:
-    """Return whether this is an old or emulated x86 processor, on which Horovod's code would
-    crash."""
+    """Return whether this x86 processor is one on which Horovod's code would crash."""
     flags = set(_read(ROOT / "proc/cpuinfo").split())
     return "sse2" in flags and not flags >= {"avx", "fma", "f16c"}
 

@@ -82,8 +82,7 @@ def state_of(value: Any) -> tuple[int, int]:
 def as_function(
     source: str, filename: str, namespace: Mapping[str, Any], keep_result: bool
 ) -> Callable[[], Outcome]:
-    """Return a function that runs `source` in a rank. It keeps the last expression, or prints
-    it."""
+    """Make a function that runs `source` in a rank, and keeps or prints its last value."""
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     tree = ast.parse(source, filename)
     needed, perhaps = names_used(tree, filename)

@@ -20,8 +20,7 @@ def rank_colour(rank: int) -> str:
 
 
 def _server() -> dict[str, Any]:
-    """Return what the Jupyter server that started this kernel has recorded of itself, if there is
-    one."""
+    """Return the runtime file of the Jupyter server that started this kernel, if any."""
     if pid := os.environ.get("JPY_PARENT_PID"):
         from jupyter_core.paths import jupyter_runtime_dir
 

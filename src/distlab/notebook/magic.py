@@ -91,7 +91,11 @@ def ranks(shell: Any, line: str, cell: str) -> None:
         )
     except SyntaxError as error:
         text = (error.text or "").strip()
-        hint = "\nRanks run plain Python, with no % or ! commands." * text.startswith(("%", "!"))
+        hint = (
+            "\nRanks run plain Python, with no % or ! commands."
+            if text.startswith(("%", "!"))
+            else ""
+        )
         raise BadInput(
             f"SyntaxError: {error.msg}\n  {this_cell.name}, line {error.lineno}  {text}{hint}"
         ) from None

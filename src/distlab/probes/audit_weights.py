@@ -154,8 +154,7 @@ class WeightsAudit:
         return [model]
 
     def _averaged_in(self, parameters: Iterable[torch.Tensor]) -> Group | None:
-        """Return the group in which every gradient was all-reduced, singly or in one flat
-        bucket."""
+        """Return the group that all-reduced every gradient, singly or in one flat bucket."""
         gradients = [
             parameter.grad
             for parameter in parameters

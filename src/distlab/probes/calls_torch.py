@@ -198,8 +198,7 @@ def _note(call: intercept.Call) -> None:
 
 
 def _holds_stream(call: intercept.Call) -> bool:
-    """Return whether the GPU's later work follows this collective, with no `wait()` that we would
-    see."""
+    """Return whether later GPU work waits for this collective, with no `wait()` to see."""
     frame: FrameType | None = sys._getframe()
     while frame and not is_user_code(file := frame.f_code.co_filename):
         if any(part in file for part in _WAIT_UNSEEN):

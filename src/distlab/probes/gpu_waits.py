@@ -91,8 +91,7 @@ def stopped_at() -> float | None:
 
 
 def _callee(frame: FrameType) -> str:
-    """Return the name by which the frame's current instruction calls something, as in
-    `a.b().name(c)`."""
+    """Return the name that the frame is calling just now, as in `a.b().name(c)`."""
     *earlier, current = (
         instruction
         for instruction in dis.get_instructions(frame.f_code)

@@ -146,8 +146,7 @@ def _work(operators: list[Event]) -> int:
 
 
 def _self_times(operators: list[Event]) -> list[tuple[str, float]]:
-    """Return each call's time less that of the operators which it called, so that none counts
-    twice."""
+    """Return each call's time without that of the operators which it called."""
     threads = defaultdict(list)
     for event in operators:
         threads[event.tid].append((event.ts, -event.dur, event.name))

@@ -51,8 +51,7 @@ def is_plain_file(path: Path) -> bool:
 
 
 def unpack(path: Path, name: str) -> bytes:
-    """Return the content of a plain or gzipped file, whatever its suffix says. Errors call it
-    `name`."""
+    """Read a plain or gzipped file, whatever its suffix says. Errors call it `name`."""
     too_large = Unreadable(
         name, f"it holds more than the limit of {LIMIT_BYTES / 1e9:g} GB. Record fewer steps."
     )

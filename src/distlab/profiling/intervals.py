@@ -9,8 +9,7 @@ Interval = tuple[float, float]
 
 
 def union(intervals: Iterable[Interval]) -> list[Interval]:
-    """Return the same time, as sorted intervals that don't touch. The functions below need this
-    form."""
+    """Merge intervals, so that they are sorted and apart, as the other functions need."""
     merged: list[Interval] = []
     for start, end in sorted(intervals):
         if end <= start:

@@ -11,8 +11,7 @@ class Rendezvous(Protocol):
     """Where one launch's ranks meet. The leader makes it, forks the ranks, then serves it."""
 
     def enter_rank(self, rank: int) -> dict[str, str]:
-        """Run in a new rank: close the leader's socket, and return the variables that lead to
-        it."""
+        """Close the leader's socket in a new rank, and return the variables to reach it."""
 
     def serve(self) -> None:
         """Run in the leader: start to answer."""

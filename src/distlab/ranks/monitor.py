@@ -79,8 +79,7 @@ class Monitor:
         return self._devices(row.items()) or disagreements.explain_mismatch(row, self._size, locate)
 
     def stuck(self, finished: Set[int], exited: Set[int]) -> list[Finding]:
-        """Explain ranks that will never go on. `exited` are finished ranks whose processes are
-        gone."""
+        """Explain ranks that will never go on. Those that `exited` have no process left."""
         now = time.monotonic()
         for rank in finished:
             self._finished_at.setdefault(rank, now)

@@ -39,13 +39,14 @@ class LineSplitter:
     def feed(self, data: bytes) -> list[str]:
         *lines, rest = (self._unfinished + self._decoder.decode(data)).split("\n")
         # Keep a final "\r": the next byte decides whether it ends the line or redraws it.
-        self._unfinished = _last_form(rest)[: LINE_LIMIT + 1] + "\r" * rest.endswith("\r")
+        self._unfinished = _last_form(rest)[: LINE_LIMIT + 1] + (
+            "\r" if rest.endswith("\r") else ""
+        )
         self._waited &= not lines
         return [_shorten(_last_form(line)) for line in lines]
 
     def overdue(self) -> list[str]:
-        """Return the unfinished line, such as a progress bar, if it was there at the last call
-        too."""
+        """Return an unfinished line, such as a progress bar, if the last call saw it too."""
         lines = self.flush() if self._waited else []
         self._waited = bool(self._unfinished)
         return lines

@@ -72,8 +72,7 @@ _lock = threading.Lock()
 
 
 def server_for(environment: Mapping[str, str]) -> ForkServer:
-    """Return a server that fits `environment`, started if need be. This does not wait for it to
-    warm."""
+    """Return a server that fits `environment`. A new one may still be warming up."""
     if sys.platform != "linux":
         raise BadInput("Ranks need Linux. Use the Docker image, or WSL2 on Windows.")
     key = frozenset(

@@ -21,16 +21,17 @@ def missing() -> list[list[str]]:
     """Return the distlab commands that would get what this machine lacks."""
     if os.environ.get("DISTLAB_OFFLINE") or host.in_our_image():
         return []
-    data = [name for name in sources.MAKERS if not sources.is_present(name)]
-    commands = [["data", "fetch", name] for name in ["fashion"] * (not fashion.is_present()) + data]
-    return commands + [["install", "horovod"]] * bool(horovod_build.problem())
+    data = [] if fashion.is_present() else ["fashion"]
+    data += [name for name in sources.MAKERS if not sources.is_present(name)]
+    commands = [["data", "fetch", name] for name in data]
+    return [*commands, ["install", "horovod"]] if horovod_build.problem() else commands
 
 
 def note(commands: list[list[str]]) -> list[str]:
     """Return what the learner should be told of them."""
-    jobs = {"data": "fetching the data", "install": "building Horovod for lab 04"}
+    jobs = {"data": "fetching the data", "install": "building Horovod"}
     doing = " and ".join(dict.fromkeys(jobs[command[0]] for command in commands))
-    return [f"In the background: {doing}. `distlab doctor` shows how far."] * bool(commands)
+    return [f"In the background: {doing}. `distlab doctor` shows how far."] if commands else []
 
 
 def start(commands: list[list[str]]) -> list[subprocess.Popen[bytes]]:

@@ -74,19 +74,18 @@ def _describe(path: Path, base: Path, traces: list[Path]) -> Entry:
     states = [trace.lstat() for trace in traces]
     return Entry(
         path,
-        (record and record.started) or path.lstat().st_mtime,
-        record,
-        problem,
-        {files.printable(trace.relative_to(base)): trace for trace in traces},
-        sum(state.st_size for state in states),
-        (*traces, *((state.st_size, state.st_mtime_ns) for state in states)),
-        bool(scalar_folders(path)),
+        started=(record and record.started) or path.lstat().st_mtime,
+        record=record,
+        problem=problem,
+        traces={files.printable(trace.relative_to(base)): trace for trace in traces},
+        size=sum(state.st_size for state in states),
+        fingerprint=(*traces, *((state.st_size, state.st_mtime_ns) for state in states)),
+        has_scalars=bool(scalar_folders(path)),
     )
 
 
 def scalar_folders(folder: Path) -> list[Path]:
-    """Return the folders that TensorBoard may read: it opens every event file in one, linked or
-    not."""
+    """Return the folders that TensorBoard may read. It would follow any link in them."""
     found = []
     for parent, _, names in os.walk(folder):
         events = [Path(parent, name) for name in names if "tfevents" in name]

@@ -30,7 +30,7 @@ class TraceCache:
     def __init__(self) -> None:
         self._summaries: dict[str, tuple[object, asyncio.Task[Summary]]] = {}
         self._timelines: dict[object, asyncio.Task[IO[bytes]]] = {}
-        self._turns = {False: asyncio.Semaphore(4), True: asyncio.Semaphore(1)}
+        self._small, self._large = asyncio.Semaphore(4), asyncio.Semaphore(1)
         self._catching_up: dict[bool, asyncio.Task[None]] = {}
 
     def known(self, entry: Entry) -> Summary | None:
@@ -67,8 +67,7 @@ class TraceCache:
         await asyncio.wait([self._catching_up[False]], timeout=seconds)
 
     async def timeline(self, entry: Entry) -> IO[bytes]:
-        """Return a nameless file with all the ranks' traces. It lasts for as long as anybody holds
-        it."""
+        """Return a nameless file with all the ranks' traces, which lasts while it is held."""
         task = self._timelines.pop(entry.fingerprint, None)
         if not task or (task.done() and task.exception()):
             task = asyncio.create_task(self._run("timeline", entry))
@@ -96,7 +95,7 @@ class TraceCache:
             task,
             str(os.getpid()),
         ]
-        async with self._turns[entry.size > LARGE_BYTES]:
+        async with self._large if entry.size > LARGE_BYTES else self._small:
             result = tempfile.TemporaryFile()  # noqa: SIM115 (the caller's to keep)
             with tempfile.TemporaryFile("w+") as paths, tempfile.TemporaryFile() as said:
                 json.dump({name: str(path) for name, path in entry.traces.items()}, paths)

@@ -33,8 +33,7 @@ def default() -> Path:
 
 
 def in_use() -> Path:
-    """Return the folder that a command is run in, if that holds the course, and else the
-    default."""
+    """Return the current folder if it holds the course, and else the default one."""
     here = learner_folder()
     return here if (here / STATE_FOLDER).is_dir() else default()
 

@@ -74,8 +74,7 @@ class Saved:
 
 
 def newest(store: Store, world: World, damaged: set[str], only: str = "") -> Saved | None:
-    """Return the sound checkpoint of the latest step. Those that are skipped are added to
-    `damaged`."""
+    """Return the latest sound checkpoint, and add those that it skips to `damaged`."""
     together = Together(world, store, f"The checkpoints in {store.target} can't be read")
 
     def finished() -> list[str]:

@@ -34,7 +34,6 @@ class StopRequest:
         self.received = self.received or number
 
     def agreed(self) -> int:
-        """Return the number of a signal that any rank has had, else 0. Every rank must ask
-        together."""
+        """Return a signal that any rank has had, or 0. Every rank must ask together."""
         counts = World.current().add(*(self.received == number for number in SIGNALS))
         return next((signal for signal, count in zip(SIGNALS, counts, strict=True) if count), 0)

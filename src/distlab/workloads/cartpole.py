@@ -32,8 +32,7 @@ class Agent(nn.Module):
 
 @torch.no_grad()
 def play(agent: nn.Module, seeds: list[int]) -> list[tuple[list[numpy.ndarray], list[int], bool]]:
-    """Return each episode's states, its actions and whether the pole fell. They run side by
-    side."""
+    """Play episodes side by side. Return their states, actions and whether the pole fell."""
     worlds = [gymnasium.make("CartPole-v1", disable_env_checker=True) for _ in seeds]
     states = [[world.reset(seed=seed)[0]] for world, seed in zip(worlds, seeds, strict=True)]
     actions, fell = [list[int]() for _ in seeds], [False] * len(seeds)
@@ -51,8 +50,7 @@ def play(agent: nn.Module, seeds: list[int]) -> list[tuple[list[numpy.ndarray], 
 
 
 def advantages(values: list[float], fell: bool) -> list[float]:
-    """Return how much better each action turned out than was expected (Schulman and others,
-    2015)."""
+    """Return how much better than expected each action was (Schulman and others, 2015)."""
     values, found = [*values[:-1], 0 if fell else values[-1]], [0.0]
     for time in reversed(range(len(values) - 1)):
         surprise = 1 - DISCOUNT + DISCOUNT * values[time + 1] - values[time]

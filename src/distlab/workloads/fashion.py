@@ -19,8 +19,7 @@ Pictures = tuple[torch.Tensor, torch.Tensor]
 
 
 def classifier(width: int = 16, classes: int = 10) -> nn.Sequential:
-    """Return the small convolutional network that lab 01 builds: 28 by 28 pixels in, ten scores
-    out."""
+    """Return lab 01's convolutional network: 28 by 28 pixels in, ten logits out."""
     return nn.Sequential(
         nn.Conv2d(1, width, kernel_size=3, padding=1),
         nn.ReLU(),
@@ -70,7 +69,7 @@ class Fashion(Classification):
         self.sides, self.classes = hold_out(small, share=0.2, most=10_000), max(labels) + 1
         self.data_sha256 = fingerprint((labels[index], small[index]) for index in self.order())
         pixels = torch.frombuffer(bytearray().join(small), dtype=torch.uint8).view(-1, 1, 28, 28)
-        trained = pixels[self.sides[0]].float()
+        trained = pixels[self.sides.train].float()
         images = (pixels - trained.mean()) / (trained.std() + 1e-6)
         return [(images[side], torch.tensor(labels)[side]) for side in self.sides]
 

@@ -16,6 +16,7 @@ from distlab.core.findings import BadInput
 from distlab.data import sources
 from distlab.data.readers.series import read_series
 from distlab.data.readers.times import MONTH
+from distlab.data.splitting import Split
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 
@@ -131,7 +132,7 @@ class Forecast(Workload):
         clocks = [wave(turn) for turn in turns for wave in (torch.sin, torch.cos)]
         self.inputs = torch.stack([level, *clocks, change / self.scale], 1).float()
         # The first target of each window.
-        self.starts = (
+        self.starts = Split(
             range(self.context, split - self.horizon + 1),
             range(split, len(change) - self.horizon + 1),
         )
@@ -142,7 +143,7 @@ class Forecast(Workload):
         return TemporalFusion(self.width)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        starts = torch.tensor([self.starts[held_out][index] for index in indices])[:, None]
+        starts = torch.tensor([self.starts.side(held_out)[index] for index in indices])[:, None]
         past = self.inputs[starts + torch.arange(-self.context, 0)]
         future = self.inputs[starts + torch.arange(self.horizon)]
         return past, future[..., :KNOWN], future[..., KNOWN]
@@ -160,7 +161,7 @@ class Forecast(Workload):
 
     def baselines(self) -> dict[str, float]:
         """Score the value one season ago, with the spread of its errors in the training period."""
-        errors = self.inputs[: self.starts[1][0], KNOWN]
+        errors = self.inputs[: self.starts.test[0], KNOWN]
         spread = (errors - errors.median()).quantile(torch.tensor(QUANTILES))
         actual = self.batch(list(range(self.test_samples)), held_out=True)[2]
         return self.metrics([float(quantile_loss(spread, actual).sum())])

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from distlab.data import prose
+from distlab.data.splitting import Split
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 
@@ -97,8 +98,7 @@ def text_loss(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 
 def text_batch(step: int, size: int, context: int = 32) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return rows of the documentation, and the same rows one character on. `step` alone decides
-    which."""
+    """Return sequences of the documentation and their targets. `step` decides which."""
     tokens, dice = _documentation(), torch.Generator().manual_seed(step)
     return _windows(tokens, torch.randint(len(tokens) - context, (size,), generator=dice), context)
 
@@ -147,21 +147,29 @@ class Language(Workload):
         text = prose.own(settings.data) if settings.data else prose.documentation()
         self.data_sha256 = fingerprint([text])
         self.alphabet = "".join(sorted({*text, *prose.ALPHABET}))
-        self.texts = prose.split(text, self.context + 1, settings.data or "The documentation")
-        self.tokens = [_encode(text, self.alphabet) for text in self.texts]
-        self.starts = [
-            torch.arange(0, len(text) - self.context, stride)
-            for text, stride in zip(self.texts, (self.context // 4, self.context), strict=True)
-        ]
+        source = settings.data or "The documentation"
+        self.texts = Split(*prose.split(text, self.context + 1, source))
+        self.tokens = Split(*(_encode(text, self.alphabet) for text in self.texts))
+        self.starts = Split(
+            *(
+                torch.arange(0, len(text) - self.context, stride)
+                for text, stride in zip(self.texts, (self.context // 4, self.context), strict=True)
+            )
+        )
         if settings.quick:
-            self.starts, self.epochs = [self.starts[0][::4][:1600], self.starts[1][:100]], 1
+            self.starts, self.epochs = (
+                Split(self.starts.train[::4][:1600], self.starts.test[:100]),
+                1,
+            )
         self.train_samples, self.test_samples = map(len, self.starts)
 
     def model(self) -> nn.Module:
         return gpt(*self.shape, len(self.alphabet))
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        return _windows(self.tokens[held_out], self.starts[held_out][indices], self.context)
+        return _windows(
+            self.tokens.side(held_out), self.starts.side(held_out)[indices], self.context
+        )
 
     def loss(self, model: nn.Module, *batch: torch.Tensor) -> tuple[torch.Tensor, float]:
         tokens, targets = batch
@@ -175,7 +183,7 @@ class Language(Workload):
 
     def baselines(self) -> dict[str, float]:
         """Score a guess from the last two characters, or from fewer where those are rare."""
-        train, test = self.texts[0][:2_000_000], self.texts[1]
+        train, test = self.texts.train[:2_000_000], self.texts.test
         counts = Counter(train[at : at + n] for n in range(4) for at in range(len(train) - 2))
         bits, scored = 0.0, self.test_samples * self.context
         for at in range(1, scored + 1):
@@ -186,7 +194,7 @@ class Language(Workload):
         return {self.metric_name: bits / scored}
 
     def sample(self, model: nn.Module) -> str:
-        return write(model, self.texts[1][:20], 200, self.context, self.alphabet)
+        return write(model, self.texts.test[:20], 200, self.context, self.alphabet)
 
 
 WORKLOAD = Language

@@ -184,21 +184,23 @@ def train(
         failure = scoring.fault_of(metric, trainer.model)
     if settings.time_to_target and metric.beats_baseline and step > first:
         reached = reached or seconds
+    warm_samples, warm_seconds = samples - cold_samples, seconds - cold_seconds
+    wants_sample = world.rank == 0 and not (stopped or failure)
     return Result(
-        settings.workload,
-        world.size,
-        step,
-        step - first,
-        (samples - cold_samples) / (seconds - cold_seconds) if samples > cold_samples else None,
-        metric,
-        scoring.weights_sha256(trainer.model),
-        checkpoints.latest if checkpoints else None,
-        signal.Signals(stopped).name if stopped else None,
-        unsaved,
-        seconds,
-        reached,
-        max(world.gather(_peak_bytes(device))) / 1e6,
-        workload.sample(trainer.model) if world.rank == 0 and not (stopped or failure) else None,
+        workload=settings.workload,
+        ranks=world.size,
+        steps=step,
+        steps_this_run=step - first,
+        samples_per_second=warm_samples / warm_seconds if warm_samples > 0 else None,
+        metric=metric,
+        weights_sha256=scoring.weights_sha256(trainer.model),
+        checkpoint=checkpoints.latest if checkpoints else None,
+        stopped_by=signal.Signals(stopped).name if stopped else None,
+        unsaved=unsaved,
+        seconds=seconds,
+        seconds_to_target=reached,
+        peak_memory_mb=max(world.gather(_peak_bytes(device))) / 1e6,
+        sample=workload.sample(trainer.model) if wants_sample else None,
         data=workload.data,
         failure=failure,
         **scoring.hardware(device, world),

@@ -25,7 +25,7 @@ from distlab.core.reading import read_bytes
 from distlab.data import scenes
 from distlab.data.readers.coco import read_coco
 from distlab.data.readers.folders import read_picture
-from distlab.data.splitting import hold_out
+from distlab.data.splitting import Split, hold_out
 from distlab.workloads.fashion import course_pictures
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
@@ -56,20 +56,23 @@ class Segmentation(Workload):
 
     def __init__(self, settings: Settings) -> None:
         self.width, self.side = settings.choose((48, scenes.SIDE), (128, 320), (256, 800))
-        self.own = None
+        self.photos = None
         if settings.own_data:
-            self.own, self.classes = read_coco(Path(settings.own_data))
-            contents = [fingerprint([read_bytes(photo.path)]) for photo in self.own]
+            self.photos, self.classes = read_coco(Path(settings.own_data))
+            contents = [fingerprint([read_bytes(photo.path)]) for photo in self.photos]
             self.sides, self.epochs = hold_out(contents, share=0.15, most=1000), 20
-            self.data_sha256 = fingerprint((contents[n], self.own[n].things) for n in self.order())
-            for photo in self.own:
+            self.data_sha256 = fingerprint(
+                (contents[n], self.photos[n].things) for n in self.order()
+            )
+            for photo in self.photos:
                 if read_picture(photo.path, upright=False).size != (photo.width, photo.height):
                     raise BadInput(
                         f"{photo.path} is not {photo.width} by {photo.height}, as it is listed."
                     )
             self.train_samples, self.test_samples = map(len, self.sides)
         else:
-            self.data_name, self.items = course_pictures(settings, 20_000, None)
+            self.data_name, items = course_pictures(settings, 20_000, None)
+            self.items = Split(*items)
             self.classes = 10
             self.train_samples, self.test_samples = (160, 20) if settings.quick else (12_000, 300)
 
@@ -97,10 +100,12 @@ class Segmentation(Workload):
 
     def _scene(self, index: int, held_out: bool) -> tuple[torch.Tensor, ...]:
         """Return a picture, and its things' masks, classes, and whether each is a crowd."""
-        if self.own is None:
-            picture, masks, labels = scenes.compose(2 * index + held_out, *self.items[held_out])
+        if self.photos is None:
+            picture, masks, labels = scenes.compose(
+                2 * index + int(held_out), *self.items.side(held_out)
+            )
             return picture, masks, labels, torch.zeros(len(labels), dtype=torch.bool)
-        photo = self.own[self.sides[held_out][index]]
+        photo = self.photos[self.sides.side(held_out)[index]]
         pixels = torch.from_numpy(numpy.array(read_picture(photo.path, upright=False)))
         decoded = numpy.array([rle.decode(mask) for _, mask, _ in photo.things], bool)
         return (

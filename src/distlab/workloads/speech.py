@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from distlab.core.findings import BadInput
 from distlab.data import sources
 from distlab.data.readers.audio import Clip, read_clips
-from distlab.data.splitting import hold_out
+from distlab.data.splitting import Split, hold_out
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 
@@ -96,8 +96,8 @@ class Speech(Workload):
         )
         self.data_name = f"the recordings with SHA-256 {sources_sha256}"
         sides = hold_out(texts, sounds, share=0.12, most=1000)
-        self.sounds = [[spectrogram(clips[index]) for index in side] for side in sides]
-        self.texts = [[texts[index] for index in side] for side in sides]
+        self.sounds = Split(*([spectrogram(clips[index]) for index in side] for side in sides))
+        self.texts = Split(*([texts[index] for index in side] for side in sides))
         self.letters = sorted(set("".join(texts)))
         self.train_samples, self.test_samples = map(len, sides)
         self.epochs = 1 if settings.quick else self.epochs
@@ -106,9 +106,9 @@ class Speech(Workload):
         return DeepSpeech2(len(self.letters), self.width, self.depth)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        sounds = [self.sounds[held_out][index] for index in indices]
+        sounds = [self.sounds.side(held_out)[index] for index in indices]
         sounds = sounds if held_out else list(map(disguised, sounds))
-        texts = [self.texts[held_out][index] for index in indices]
+        texts = [self.texts.side(held_out)[index] for index in indices]
         letters = [1 + self.letters.index(char) for char in "".join(texts)]
         lengths = (torch.tensor(list(map(len, items))) for items in (sounds, texts))
         return pad_sequence(sounds, batch_first=True), torch.tensor(letters), *lengths
@@ -128,13 +128,13 @@ class Speech(Workload):
         ]
 
     def metrics(self, scores: list[list[str]]) -> dict[str, float]:
-        pair = self.texts[1], [text for batch in scores for text in batch]
+        pair = self.texts.test, [text for batch in scores for text in batch]
         return {self.metric_name: jiwer.cer(*pair), "word error": jiwer.wer(*pair)}
 
     def baselines(self) -> dict[str, float]:
         """Score the best constant guess: silence, or one of up to 300 training transcripts."""
         guesses = [
-            self.metrics([[guess] * self.test_samples]) for guess in ["", *self.texts[0][:300]]
+            self.metrics([[guess] * self.test_samples]) for guess in ["", *self.texts.train[:300]]
         ]
         return {name: min(guess[name] for guess in guesses) for name in guesses[0]}
 

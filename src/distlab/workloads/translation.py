@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from distlab.core.findings import BadInput
 from distlab.data import sources
 from distlab.data.readers.text import sentence_pairs
-from distlab.data.splitting import hold_out
+from distlab.data.splitting import Split, hold_out
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Workload, fingerprint
 
@@ -99,7 +99,7 @@ class Translation(Workload):
         train, test = hold_out(*keys, share=0.1, most=500)
         if settings.quick:
             train, test, self.epochs = train[:3000], test[:100], 1
-        self.pairs = [[pairs[index] for index in side] for side in (train, test)]
+        self.pairs = Split(*([pairs[index] for index in side] for side in (train, test)))
         self.train_samples, self.test_samples = len(train), len(test)
         self.pieces = self._learn_pieces(pieces)
 
@@ -109,7 +109,7 @@ class Translation(Workload):
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=(
-                    sentence for pair in self.pairs[0][:200_000] for sentence in pair
+                    sentence for pair in self.pairs.train[:200_000] for sentence in pair
                 ),
                 model_writer=learned,
                 model_type="bpe",
@@ -132,7 +132,7 @@ class Translation(Workload):
         return Translator(len(self.pieces), self.width, self.depth)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        sides = zip(*(self.pairs[held_out][index] for index in indices), strict=True)
+        sides = zip(*(self.pairs.side(held_out)[index] for index in indices), strict=True)
         tokens = (
             [[START, *self.pieces.encode(sentence), END] for sentence in side] for side in sides
         )
@@ -150,7 +150,7 @@ class Translation(Workload):
 
     def _scores(self, batches: list[list[str]]) -> dict[str, float]:
         said = [sentence for batch in batches for sentence in batch]
-        right = [[target for _, target in self.pairs[1]]]
+        right = [[target for _, target in self.pairs.test]]
         bleu = sacrebleu.corpus_bleu(said, right, force=True)
         return {"chrF": sacrebleu.corpus_chrf(said, right).score, "BLEU": bleu.score}
 
@@ -158,7 +158,7 @@ class Translation(Workload):
         return self._scores(scores)
 
     def baselines(self) -> dict[str, float]:
-        return self._scores([[source for source, _ in self.pairs[1]]])
+        return self._scores([[source for source, _ in self.pairs.test]])
 
 
 WORKLOAD = Translation

@@ -15,7 +15,7 @@ from torch import nn
 from distlab.data import lidar
 from distlab.data.readers.clouds import read_cloud
 from distlab.data.readers.folders import by_class
-from distlab.data.splitting import hold_out
+from distlab.data.splitting import Split, hold_out
 from distlab.workloads.settings import Settings
 from distlab.workloads.workload import Classification, fingerprint
 
@@ -83,11 +83,11 @@ class Trees(Classification):
             for cloud, label in map(lidar.scan, range(train + test)):
                 clouds.append(cloud)
                 labels.append(label)
-            self.sides = list(range(test, test + train)), list(range(test))
+            self.sides = Split(list(range(test, test + train)), list(range(test)))
         # Stand each tree on the origin. One scale serves for all, so that size remains a clue.
         for cloud in clouds:
             cloud -= (*cloud[:, :2].mean(0), cloud[:, 2].min())
-        scale = numpy.median([abs(clouds[index]).max() for index in self.sides[0]]) / 3 or 1
+        scale = numpy.median([abs(clouds[index]).max() for index in self.sides.train]) / 3 or 1
         self.clouds = [(cloud / scale - (0, 0, 1.5)).astype(numpy.float32) for cloud in clouds]
         self.labels = torch.tensor(labels)
         self.train_samples, self.test_samples = map(len, self.sides)
@@ -96,7 +96,7 @@ class Trees(Classification):
         return PointNet(int(self.labels.max()) + 1, self.width)
 
     def batch(self, indices: list[int], held_out: bool) -> tuple[torch.Tensor, ...]:
-        rows, thinned = [self.sides[held_out][index] for index in indices], []
+        rows, thinned = [self.sides.side(held_out)[index] for index in indices], []
         for cloud in (self.clouds[row] for row in rows):
             first = 0 if held_out else int(torch.randint(len(cloud), ()))
             thinned.append(farthest_points(cloud, self.points, first))

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from distlab.core.findings import BadInput
+from distlab.data.splitting import Split
 from distlab.workloads.settings import Settings, lacking
 
 
@@ -32,7 +33,7 @@ class Workload(ABC):
     #: What tells this data from any other, where `data_sha256` does not.
     data_name: str | None = None
     #: Where samples have an order of their own: the places of those trained on, and those held out.
-    sides: tuple[list[int], list[int]]
+    sides: Split[list[int]]
 
     @property
     def data(self) -> str:
@@ -40,7 +41,7 @@ class Workload(ABC):
         return self.data_name or f"the data with SHA-256 {self.data_sha256}"
 
     def order(self) -> list[int]:
-        return [*self.sides[0], *self.sides[1]]
+        return [*self.sides.train, *self.sides.test]
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None: ...
@@ -54,8 +55,7 @@ class Workload(ABC):
 
     @abstractmethod
     def loss(self, model: nn.Module, *batch: Any) -> tuple[torch.Tensor, float]:
-        """Return the sum of the losses, and how many things were summed. The loop takes the
-        mean."""
+        """Return the sum of the losses and their count. The loop takes the mean."""
 
     @abstractmethod
     def score(self, model: nn.Module, *batch: Any) -> Any:

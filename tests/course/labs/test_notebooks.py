@@ -108,3 +108,20 @@ def test_the_torchrun_script_learns():
     script = [ROOT / "workspace/scripts/train_ddp.py", "--samples=6000", "--epochs=1"]
     said = subprocess.run([*torchrun, *script], capture_output=True, text=True, check=True).stdout
     assert float(re.search(r"accuracy ([\d.]+)%", said)[1]) > 60
+
+
+@pytest.mark.parametrize(
+    ("command", "passes"),
+    [
+        ("true | true", True),
+        ("false", False),
+        ("false | cat", False),
+        ("echo {2 + 3} | grep 5", True),
+        ("(exit 3) # meant", True),
+        ("true # meant", False),
+    ],
+)
+def test_a_solutions_command_must_end_as_its_notebook_says(command, passes, kernel):
+    kernel.run("""os.environ["EXPECTED_EXIT_CODES"] = '{"meant": "3"}'""")
+    kernel.run((ROOT / "tools/exit_codes.py").read_text())
+    assert bool(kernel.run(f"!{command}").error) != passes

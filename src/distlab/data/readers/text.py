@@ -30,14 +30,14 @@ def sentence_pairs(named: str, most_characters: int) -> list[tuple[str, str]]:
         first, second = (" ".join(unicodedata.normalize("NFC", side).split()) for side in sides)
         if max(len(first), len(second)) > most_characters:
             raise BadInput(
-                f"{paths[len(second) > len(first)]}, line {line}: this has over "
+                f"{paths[1 if len(second) > len(first) else 0]}, line {line}: this has over "
                 f"{most_characters:,} characters. Give one sentence a line."
             )
         if first and second:
             pairs.append((first, second))
         elif first or second:
             raise BadInput(
-                f"{paths[bool(first)]}, line {line}: this is empty, and the other file's is not. "
-                "Are the files still aligned? If so, remove the line from both."
+                f"{paths[1 if first else 0]}, line {line}: this is empty, and the other file's is "
+                "not. Are the files still aligned? If so, remove the line from both."
             )
     return pairs

@@ -103,8 +103,7 @@ def _expand(word: Word, known: Mapping[str, list[Word]]) -> list[Word]:
 
 
 def _statements(text: str, line: int, comments: set[int]) -> Iterator[tuple[list[Word], bool]]:
-    """Return each simple command's words, and whether it follows ||. A here-document adds its
-    lines."""
+    """Return each command's words, and whether it follows ||. Here-documents count too."""
     at, words, tags, conditional = 0, list[Word](), list[str](), False
     while at < len(text):
         token = _TOKEN.match(text, at)
@@ -134,8 +133,7 @@ def _statements(text: str, line: int, comments: set[int]) -> Iterator[tuple[list
 
 
 def _word(text: str, at: int) -> tuple[int, str]:
-    """Return where the word ends, and its text with each $(...) made unknown. An array is one
-    word."""
+    """Return a word's end, and its text with each $(...) unknown. An array is one word."""
     start, kept, open_ = at, list[str](), list[str]()
     hidden = 0  # how many of the open brackets are substitutions
     while at < len(text):

@@ -103,7 +103,7 @@ class Report:
             for run in self.runs
             if run.on_stand_in and run.result
         )
-        note = " Quick runs need not beat their baselines." * self.quick
+        note = " Quick runs need not beat their baselines." if self.quick else ""
         end = f"Measured on {self.machine}.{note}\nThe JSON, the plot and the logs: {self.folder}"
         return "\n".join([*lines, "", *reasons, end])
 

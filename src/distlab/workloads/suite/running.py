@@ -51,7 +51,7 @@ def run(
         if workload and (problem := lacking(workload)) and (not site or site.runtime == "none"):
             return Run(name, ranks, "skipped", problem)
         command = _without_checkpoints(job.command)
-        extra = [*["--quick"] * quick, "--time-to-target", f"--result={result}"]
+        extra = ["--time-to-target", f"--result={result}", *(["--quick"] if quick else [])]
         extra += [f"--size={size}"] if size else []
         on_gpus = device == "cuda" or (device == "auto" and job.gpus_per_node > 0)
         # Under Slurm, the rendered script demands the GPUs that it asks for.

@@ -1,9 +1,11 @@
 """Widgets that step through a collective, with a still picture for readers who have no kernel."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import ipywidgets as widgets
 from IPython.display import display
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -37,55 +39,34 @@ def _draw(step: Step, headings: tuple[str, str]) -> Figure:
     axes = drawn.add_subplot(xlim=(-1, _RIGHT + RANKS + 0.05), ylim=(RANKS, -0.5))
     axes.set_title(step.caption, loc="left", fontsize=10.5, fontweight="bold")
     axes.axis("off")
+    in_place = headings[0] != "input"
     for offset, grid, heading in ((0.0, step.left, headings[0]), (_RIGHT, step.right, headings[1])):
         axes.text(offset + RANKS / 2, -0.15, heading, ha="center", color="#555555")
-        for rank, row in enumerate(grid):
-            for slot, value in enumerate(row):
-                left = offset + slot
-                holders = [sender for sender in range(RANKS) if value // 10**sender % 10]
-                fresh = bool(
-                    offset
-                    and step.arrows
-                    and value != step.left[rank][slot]
-                    and headings[0] != "input"
-                )
-                for index, holder in enumerate(holders):
-                    width = 0.94 / len(holders)
-                    axes.add_patch(
-                        Rectangle(
-                            (left + index * width, rank + 0.1),
-                            width,
-                            0.8,
-                            color=rank_colour(holder),
-                            alpha=0.45,
-                            lw=0,
-                        )
-                    )
-                axes.add_patch(
-                    Rectangle(
-                        (left, rank + 0.1),
-                        0.94,
-                        0.8,
-                        fill=False,
-                        lw=2 if fresh else 0.6,
-                        ec="black" if fresh else "#bbbbbb",
-                    )
-                )
-                axes.text(left + 0.47, rank + 0.52, str(value or ""), ha="center", va="center")
+        for rank, slot in product(range(RANKS), repeat=2):
+            changed = in_place and grid[rank][slot] != step.left[rank][slot]
+            _draw_slot(axes, offset + slot, rank + 0.1, grid[rank][slot], changed)
     for rank in range(RANKS):
+        colour = rank_colour(rank)
         axes.text(
-            -0.12,
-            rank + 0.52,
-            f"rank {rank}",
-            ha="right",
-            va="center",
-            color=rank_colour(rank),
-            fontweight="bold",
+            -0.12, rank + 0.52, f"rank {rank}", ha="right", va="center", c=colour, weight="bold"
         )
     for source, target in step.arrows:
         arrow = {"arrowstyle": "-|>", "color": rank_colour(source), "lw": 1.6}
         axes.annotate("", (_RIGHT - 0.05, target + 0.5), (RANKS, source + 0.5), arrowprops=arrow)
     return drawn
+
+
+def _draw_slot(axes: Axes, x: float, y: float, value: int, changed: bool) -> None:
+    """Draw a box, with a stripe in the colour of each rank that has a part in its value."""
+    senders = [rank for rank in range(RANKS) if value // 10**rank % 10]
+    for index, sender in enumerate(senders):
+        width, colour = 0.94 / len(senders), rank_colour(sender)
+        axes.add_patch(
+            Rectangle((x + index * width, y), width, 0.8, color=colour, alpha=0.45, lw=0)
+        )
+    edge, thickness = ("black", 2) if changed else ("#bbbbbb", 0.6)
+    axes.add_patch(Rectangle((x, y), 0.94, 0.8, fill=False, lw=thickness, ec=edge))
+    axes.text(x + 0.47, y + 0.42, str(value or ""), ha="center", va="center")
 
 
 def _show(sequences: Mapping[str, list[Step]], headings: tuple[str, str], still: Step) -> None:
@@ -108,7 +89,7 @@ def _show(sequences: Mapping[str, list[Step]], headings: tuple[str, str], still:
     back.on_click(lambda _: go(max(position - 1, 0)))
     forward.on_click(lambda _: go(min(position + 1, len(sequences[choice.value]) - 1)))
     go(0)
-    controls = [choice] * (len(sequences) > 1) + [back, forward, place]
+    controls = [choice, back, forward, place] if len(sequences) > 1 else [back, forward, place]
     box = widgets.VBox([widgets.HBox(controls), picture])
     data, metadata = figures.bundle(drawn, still.caption)
     display({**box._repr_mimebundle_(), **data}, metadata=metadata, raw=True)

@@ -243,7 +243,7 @@ def observe_average_and_clip(answer: Any, limit: float) -> Seen:
         parameter.grad = gradients[dist.get_rank()].clone()
     answer(model, limit)
     got = torch.cat([gradient.flatten() for gradient in models.gradients(model)])
-    return Seen(limit=limit, got=got, every=torch.cat([images.flatten(1) for images in drawn], 1))
+    return Seen(limit=limit, got=got, every=torch.cat([each.flatten(1) for each in drawn], 1))
 
 
 def judge_average_and_clip(ranks: list[Seen]) -> None:

@@ -9,18 +9,17 @@ COST = {"F": 1, "B": 2}
 
 
 def play(orders: Sequence[Sequence[str]]) -> list[list[Span]]:
-    """Return each stage's passes, with sends that never block. A stage that is stuck comes back
-    short."""
+    """Time each stage's passes, with sends that never block. A stuck stage ends early."""
     spans: list[list[Span]] = [[] for _ in orders]
     ended: dict[tuple[int, str], float] = {}
     while True:
         before = sum(map(len, spans))
         for stage, (order, done) in enumerate(zip(orders, spans, strict=True)):
             for name in order[len(done) :]:
-                needs = [(stage - 1, name)] * (stage > 0)
+                needs = [(stage - 1, name)] if stage > 0 else []
                 if name[0] == "B":
                     needs = [(stage, f"F{name[1:]}")]
-                    needs += [(stage + 1, name)] * (stage + 1 < len(orders))
+                    needs += [(stage + 1, name)] if stage + 1 < len(orders) else []
                 if not all(need in ended for need in needs):
                     break
                 start = max([done[-1][2] if done else 0, *(ended[need] for need in needs)])
@@ -31,8 +30,7 @@ def play(orders: Sequence[Sequence[str]]) -> list[list[Span]]:
 
 
 def most_in_flight(order: Sequence[str]) -> int:
-    """Return the most micro-batches that are past their forward pass and not past their
-    backward."""
+    """Return the most micro-batches that are ever between forward and backward."""
     kinds = [name[0] for name in order]
     return max(2 * kinds[:end].count("F") - end for end in range(len(kinds) + 1))
 

@@ -43,8 +43,7 @@ class BatchJob:
         return requeued or shown["JobState"] in _ENDED
 
     def release(self) -> None:
-        """Let a requeued job start now, not in two minutes. Within the same second, it would
-        fail."""
+        """Start a requeued job now, not in two minutes. In the same second, it fails."""
         self.releases += 1
         self.slurm("scontrol", "update", f"JobId={self.id}", "StartTime=now+2")
 

@@ -195,7 +195,8 @@ def judge_requeueing(seen: list[Seen]) -> None:
         job.wait(lambda: job.lines("notes"), waiting)
         _require_arguments(job, job.lines("ran"))
         # What Slurm does when the time comes, without the wait.
-        job.slurm("scancel", *["--batch"] * ("B" in (asked[1] or "")), "--signal=USR1", job.id)
+        script_only = ["--batch"] if "B" in (asked[1] or "") else []
+        job.slurm("scancel", *script_only, "--signal=USR1", job.id)
         job.wait(job.has_ended, waiting)
         if "warned" not in job.lines("notes"):
             hint = (
