@@ -11,12 +11,12 @@ import pytest
 from distlab.core.tasks import Status
 from distlab.health import facts
 from distlab.health.advice import GB, advise
-from distlab.health.facts import Card, Facts, Trial
+from distlab.health.facts import Card, Trial
 from distlab.machine import host
 from support import DISTLAB, need_horovod, need_private_network
 
 A100 = Card("A100", 40 * GB, 39 * GB, (8, 0), "580.65.06")
-SERVER = Facts(
+SERVER = CourseFacts(
     torch="2.13.0+cu130",
     cuda="13.0",
     architectures=("sm_75", "sm_80", "sm_120"),

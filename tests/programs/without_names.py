@@ -1,6 +1,6 @@
 """Launch DDP once for each private name in the arguments, with that name removed.
 
-A name that can't be deleted, or that torch's own DDP step needs, is hidden from distlab alone. That
+A name that can't be deleted, or that its own library needs for this, is hidden from distlab alone. That
 is how it would look to us after a rename.
 """
 
@@ -26,6 +26,7 @@ def step():
 NEEDED = (
     "_new_process_group_helper",
     "_create_c10d_store",
+    "_function_getstate",
     "_next_index",
     "__next__",
     "default",

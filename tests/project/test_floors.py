@@ -97,3 +97,11 @@ def test_the_tools_work_without_jupyterlab_and_viztracer(
     )
     words = [python_without_jupyterlab, "-m", "distlab", *command.split()]
     assert says in subprocess.check_output(words, cwd=tmp_path, text=True)
+
+
+def test_the_reading_order_is_at_most_3000_lines():
+    walk = (ROOT / "docs/architecture.md").read_text().split("## One cell")[1].split("\n## ")[0]
+    lengths = [
+        (PACKAGE / name).read_text().count("\n") for name in re.findall(r"`(\S+\.py)`", walk)
+    ]
+    assert 1000 < sum(lengths) <= 3000

@@ -164,7 +164,7 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         """Return the result as JSON, in which NaN and infinity become null."""
-        return json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None)
+        return json.loads(json.dumps({"version": 1, **asdict(self)}), parse_constant=lambda _: None)
 
     def __str__(self) -> str:
         speed = self.samples_per_second

@@ -113,4 +113,5 @@ def _shown(value: float | None, form: str) -> str:
 
 
 def read_result(stored: dict[str, Any]) -> Result:
-    return Result(**{**stored, "metric": Metric(**stored["metric"])})
+    fields = {key: value for key, value in stored.items() if key != "version"}
+    return Result(**fields | {"metric": Metric(**stored["metric"])})
