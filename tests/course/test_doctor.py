@@ -9,8 +9,9 @@ from dataclasses import replace
 import pytest
 
 from distlab.core.tasks import Status
+from distlab.course.doctor import CourseFacts, advise
 from distlab.health import facts
-from distlab.health.advice import GB, advise
+from distlab.health.advice import GB
 from distlab.health.facts import Card, Trial
 from distlab.machine import host
 from support import DISTLAB, need_horovod, need_private_network

@@ -1,7 +1,7 @@
 """Launch DDP once for each private name in the arguments, with that name removed.
 
-A name that can't be deleted, or that its own library needs for this, is hidden from distlab alone. That
-is how it would look to us after a rename.
+A name that can't be deleted, or that its own library needs here, is hidden from distlab alone.
+That is how it would look to us after a rename.
 """
 
 import os

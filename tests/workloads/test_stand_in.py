@@ -76,7 +76,7 @@ def test_a_labs_checkpoint_and_figures_say_so(offline, tmp_path, monkeypatch):
     tiny_run.train(tmp_path / "generated", 1)
     for _ in range(2):
         figures.png(drawn := figures.figure())
-    assert drawn.get_suptitle() == "Data: a generated stand-in, not Fashion-MNIST"
+    assert drawn.get_suptitle() == "Data: a generated stand-in, not the real data"
     stand_in.mark(False)
     monkeypatch.setattr(fashion, "is_present", lambda: True)
     with pytest.raises(BadInput, match="it had a generated stand-in"):

@@ -9,7 +9,7 @@ _PASSED_ON = (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class SignalRelay(Reporter):
-    """Takes this process's signals over, for good."""
+    """A reporter that catches this process's signals from now on, for the ranks."""
 
     def __init__(self, name: str, ranks: int) -> None:
         super().__init__(name, ranks)

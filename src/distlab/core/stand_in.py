@@ -6,7 +6,7 @@ Whatever it then draws or saves says so. The mark is a variable, so ranks and sc
 import os
 from collections.abc import Callable
 
-#: What `--data` calls it.
+#: What `--data`, results and checkpoints call it.
 NAME = "stand-in"
 DESCRIPTION = "a generated stand-in, not the real data"
 VARIABLE = "DISTLAB_USED_STAND_IN"

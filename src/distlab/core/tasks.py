@@ -24,7 +24,7 @@ class Status:
 
 @dataclass(frozen=True)
 class Task:
-    """`path` is the lock. It holds one line: the task's last step, or its failure."""
+    """A piece of set-up. `path` is its lock, and holds its last step or its failure."""
 
     path: Path
 

@@ -23,7 +23,7 @@ _NOT_THE_LEARNERS = (STATE_FOLDER, ".ipynb_checkpoints", "__pycache__")
 
 @dataclass(frozen=True)
 class Packed:
-    """`left_out` has the reason for each file or folder that is not in the zip."""
+    """A finished zip. `left_out` has the reason for each file that is not in it."""
 
     path: Path
     files: int

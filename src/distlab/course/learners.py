@@ -13,7 +13,7 @@ from distlab.core.findings import BadInput
 from distlab.core.storage import STATE_FOLDER
 from distlab.course import hand_in, progress
 
-#: Such as /home, a learner's home in it, and distlab-workspace; or a volume and its _data.
+#: How many folders down to look: enough to get from /home to a learner's distlab-workspace.
 DEPTH = 3
 LARGEST = 2 << 20
 _NOBODYS = ("distlab-workspace", "workspace", "_data", hand_in.PREFIX, Path(progress.FILE).stem)

@@ -14,7 +14,7 @@ STUCK_AFTER = 3
 
 @dataclass(frozen=True)
 class Stuck:
-    """`current` is false if the learner has tried something else since."""
+    """A learner who is stuck. `current` is false if they have moved on since."""
 
     name: str
     check_id: str

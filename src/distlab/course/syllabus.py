@@ -14,7 +14,7 @@ CHALLENGE = "challenge.train"
 
 @dataclass(frozen=True)
 class Lab:
-    """`topic` names the notebook and the folder in course/labs, and begins each check's id."""
+    """One lab. `topic` names its notebook and its folder, and begins each check's id."""
 
     number: int
     topic: str

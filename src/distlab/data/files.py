@@ -20,7 +20,7 @@ TIMEOUT_SECONDS = 10
 
 @dataclass(frozen=True)
 class DataFile:
-    """`size` and `sha256` describe the unpacked content, because Debian packs it afresh."""
+    """A file to fetch. `size` and `sha256` are of its content, as Debian repacks it."""
 
     name: str
     size: int

@@ -9,7 +9,7 @@ from distlab.core.findings import BadInput
 from distlab.data.readers.text import read_text
 from distlab.data.splitting import hold_out
 
-#: Of the documentation, in every version of Python. The last stands for any other character.
+#: The documentation's characters, in any version of Python. The last stands for all others.
 ALPHABET = "\n" + "".join(map(chr, range(32, 127))) + "¤"
 # A paragraph, with the blank lines after it. A very long one is cut, so that some can be held out.
 _PASSAGE = re.compile(r".{1,2000}?(?:\n\n+|\Z)|.{1,2000}\n|.{1,2000}", re.DOTALL)

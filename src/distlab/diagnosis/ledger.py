@@ -36,8 +36,8 @@ class _Queue:
 
 
 class Ledger:
-    """`mismatch` is the first row whose calls disagree. `reshaped` is the first that the backend
-    would let pass, though its shapes differ."""
+    """All ranks' calls, paired off. `mismatch` is the first row whose calls disagree. `reshaped` is
+    the first that the backend would let pass, though its shapes differ."""
 
     def __init__(self) -> None:
         self.mismatch: Row | None = None

@@ -57,7 +57,7 @@ class LocalNodes:
 
     @property
     def exit_codes(self) -> list[int | None]:
-        """Of each node that has been added. None while it runs."""
+        """Each node's exit code, or None while it runs."""
         return [node.poll() for node in self._nodes]
 
     @property

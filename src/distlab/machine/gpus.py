@@ -21,7 +21,7 @@ _said: set[str] = set()
 
 @dataclass(frozen=True)
 class Gpu:
-    """`index` is torch's number for it, and `selector` its entry for CUDA_VISIBLE_DEVICES."""
+    """A GPU, with torch's `index` for it and its `selector` for CUDA_VISIBLE_DEVICES."""
 
     index: int
     selector: str

@@ -4,7 +4,8 @@ Horovod 0.28.1 (June 2023) is the last release. Its source builds unedited again
 given a compiler wrapper that overrides the C++14 that it asks for.
 
 This file imports nothing of distlab, so that an image's builder stage can run it alone:
-`python horovod_build.py FOLDER` leaves the wheel in FOLDER.
+`python horovod_build.py FOLDER` leaves the wheel in FOLDER. It prints its progress on standard
+output, and any error on standard error.
 """
 
 import os
@@ -131,7 +132,6 @@ def wheel_for(target: Target, cache: Path, say: Callable[[str], None]) -> Path:
         )
     cache.mkdir(parents=True, exist_ok=True)
     log = cache / "build.log"
-    say(f"Building Horovod {target.version}. This takes a few minutes, once. The log is {log}")
     with tempfile.TemporaryDirectory(prefix="horovod-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
         needs = _build_needs(scratch / "needs", log)
@@ -241,7 +241,7 @@ def _run(
                 errors.append(line.strip())
             if say and (done := re.match(r"\s*\[\s*(\d+)%\]", line)) and int(done[1]) >= shown + 10:
                 shown = int(done[1]) // 10 * 10
-                say(f"  {shown}% compiled")
+                say(f"{shown}% compiled")
     if process.returncode:
         raise BuildError(
             f"`pip {command[3]}` failed: {errors[0][:200] if errors else 'no message'} (see {log})"

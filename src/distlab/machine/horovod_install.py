@@ -5,7 +5,6 @@ Horovod is then whole or absent, and the next try removes what was left.
 """
 
 import os
-import re
 import shutil
 import site
 import subprocess
@@ -89,21 +88,23 @@ def _scratch() -> Iterator[Path]:
         _remove_leftovers()
 
 
-def _run(command: list[object], scratch: Path, heard: Callable[[str], None]) -> bool:
-    """Run a command, and return whether it succeeded. No compiler that it starts outlives us."""
-    with process_tree.start(
-        command,
-        env={**os.environ, "TMPDIR": str(scratch)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        preexec_fn=_keep_priority,
-    ) as process:
+def _run(command: list[object], scratch: Path, heard: Callable[[str], None]) -> str | None:
+    """Pass on a command's lines, and return its error if it fails. No compiler outlives us."""
+    environment, errors = {**os.environ, "TMPDIR": str(scratch)}, scratch / "errors"
+    with (
+        errors.open("wb") as file,
+        process_tree.start(
+            command, env=environment, stdout=subprocess.PIPE, stderr=file, preexec_fn=_keep_priority
+        ) as process,
+    ):
         try:
             for line in process.stdout or ():
                 heard(line.decode(errors="replace").rstrip())
-            return process.wait() == 0
+            if process.wait() == 0:
+                return None
         finally:
             process_tree.kill(process)
+    return errors.read_text(errors="replace").strip().rpartition("\n")[2] or "it was killed"
 
 
 def _keep_priority() -> None:
@@ -113,17 +114,13 @@ def _keep_priority() -> None:
 
 
 def _build(scratch: Path, say: Callable[[str], None], record: Callable[[str], None]) -> None:
-    errors = ["the build was killed"]
+    def progress(line: str) -> None:
+        record(line)
+        say(f"  {line}")
 
-    def heard(line: str) -> None:
-        if re.fullmatch(r"\s*\d+% compiled", line):
-            record(line)
-        elif not line.startswith("Building Horovod " + horovod_build.VERSION):
-            return errors.append(line)
-        say(line)
-
-    if not _run([sys.executable, "-P", horovod_build.__file__, cache()], scratch, heard):
-        raise BuildError(errors[-1])
+    say(f"Building Horovod. This takes a few minutes, once. The log is {cache() / 'build.log'}")
+    if error := _run([sys.executable, "-P", horovod_build.__file__, cache()], scratch, progress):
+        raise BuildError(error)
 
 
 def _loads(*paths: Path) -> bool:
@@ -147,12 +144,13 @@ def _staging() -> Path:
 
 def _install_wheel(wheel: Path, scratch: Path) -> None:
     """Have pip install it aside, and rename it into place once it is seen to load."""
-    packages, staging, said = _packages(), _staging(), ["it was killed"]
+    packages, staging = _packages(), _staging()
     staging.mkdir(parents=True)
     pip: list[object] = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
     pip += ["--no-index", "--no-deps", "--ignore-installed", "--root", staging, wheel]
-    if not _run([*pip, "--user" if _is_user_install() else "--no-user"], scratch, said.append):
-        raise BuildError(f"pip could not install {wheel}: {said[-1]}")
+    pip.append("--user" if _is_user_install() else "--no-user")
+    if error := _run(pip, scratch, lambda _: None):
+        raise BuildError(f"pip could not install {wheel}: {error}")
     (record,) = staging.rglob("horovod-*.dist-info")
     if not _loads(record.parent):
         raise BuildError(f"Horovod's wheel does not load. Delete {wheel} and try again.")

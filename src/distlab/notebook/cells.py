@@ -28,7 +28,7 @@ _ALWAYS_BINDS = (
 
 @dataclass(frozen=True)
 class Cell:
-    """`name` is such as "cell 7"."""
+    """A `%%ranks` cell: its name, such as "cell 7", and its text."""
 
     name: str
     source: str

@@ -11,7 +11,7 @@ from distlab.notebook.notices import notice
 
 @dataclass(frozen=True)
 class _Change:
-    """`state` is that of the notebook's own value, which the change did not reach."""
+    """A cell changed its copy of a variable, and the notebook's stayed in `state`."""
 
     cell: cells.Cell
     state: tuple[int, int]

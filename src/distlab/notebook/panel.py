@@ -22,7 +22,7 @@ DRAWING_SHARE = 0.05
 
 
 class Panel(Reporter):
-    """Live while the cell runs. `close` leaves a still copy, which a saved notebook can show."""
+    """Shows a running cell. `close` leaves a still copy, which a saved notebook can show."""
 
     def __init__(self, name: str, ranks: int) -> None:
         super().__init__(name, ranks)

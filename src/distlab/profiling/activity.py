@@ -55,7 +55,8 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Activity:
-    """On a GPU, `compute` is the time of all `kernels`, which leave out NCCL's.
+    """One rank's events, by kind. On a GPU, `compute` is the time of all `kernels`, which leave out
+    NCCL's.
 
     A trace may be `on_gpu` and yet `lack_kernels`. Its operators then show only launch times.
     """

@@ -29,7 +29,7 @@ _EXTRA_TIME = {
 
 @dataclass(frozen=True)
 class Straggler:
-    """Medians over the steps. `extra_us` is its time on `cause`, less the others'."""
+    """A late rank, which spends `extra_us` more than others on `cause`. Times are medians."""
 
     rank: int
     late_us: float

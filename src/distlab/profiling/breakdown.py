@@ -50,7 +50,7 @@ class Traffic:
 
 @dataclass(frozen=True)
 class RankSummary:
-    """Counts and times are totals over the whole trace, except for `step_us` and `mean_step`."""
+    """One rank's figures: totals over the trace, but for `step_us` and `mean_step`."""
 
     rank: int
     world_size: int | None

@@ -23,7 +23,7 @@ _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 class Event(msgspec.Struct, gc=False):
-    """Times are in microseconds. `args` is most of a file and seldom needed, so it stays raw."""
+    """One event, in microseconds. `args` is large and seldom needed, so it stays raw."""
 
     ph: str = ""
     cat: str = ""

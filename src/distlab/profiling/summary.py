@@ -14,8 +14,8 @@ from distlab.profiling.breakdown import RankSummary
 
 @dataclass(frozen=True)
 class Summary:
-    """`problems` has a line for each file that could not be read. Horovod's `timelines` can be
-    looked at, but hold nothing to break down."""
+    """A run's breakdown and advice. `problems` has a line for each file that could not be read.
+    Horovod's `timelines` can be looked at, but hold nothing to break down."""
 
     ranks: list[RankSummary] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -16,7 +16,7 @@ PAIR_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class Placement:
-    """`note` is something that the user should hear once; `visible` is CUDA_VISIBLE_DEVICES."""
+    """Where ranks run. `visible` is CUDA_VISIBLE_DEVICES, and `note` is said once."""
 
     devices: tuple[str, ...]
     backend: str

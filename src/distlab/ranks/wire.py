@@ -16,7 +16,7 @@ DESCRIPTORS = 6
 
 @dataclass(frozen=True)
 class Request:
-    """Caller to leader. Then come the payload's descriptor, and `DESCRIPTORS` for each rank."""
+    """The caller's order to a leader. The payload's and each rank's descriptors follow."""
 
     engine: str | None
     backend: str
@@ -33,14 +33,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Started:
-    """Leader to caller."""
+    """The leader tells the caller that the ranks have started."""
 
     pids: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Exited:
-    """Leader to caller."""
+    """The leader tells the caller that a rank's process has ended."""
 
     rank: int
     code: int

@@ -31,7 +31,7 @@ _Rows = dict[int, tuple[int, list[str]]]
 
 @dataclass(frozen=True)
 class Topology:
-    """`links[a, b]` names the path between two GPUs, in either order.
+    """A machine's wiring. `links[a, b]` names the path between two GPUs, in either order.
 
     `cpus` and `numa` give each GPU's nearest cores and NUMA node, and `nics[gpu][name]` its path to
     each network card, where the matrix has them. `nodes` is each NUMA node's cores.

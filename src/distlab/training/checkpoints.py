@@ -147,10 +147,10 @@ class Checkpoints:
         self.latest, self.resumed = saved.path, saved
 
     def _agreed_data(self) -> str | None:
-        own = self._data or (stand_in.DESCRIPTION if stand_in.is_used() else None)
+        own = self._data or (stand_in.NAME if stand_in.is_used() else None)
         first, *others = self._world.gather(own)
         for rank, other in enumerate(others, 1):
-            if other != first and stand_in.DESCRIPTION in (first, other):
+            if other != first and stand_in.NAME in (first, other):
                 raise BadInput(
                     f"Of ranks 0 and {rank}, one has {stand_in.DESCRIPTION}. Run `distlab data "
                     "fetch` on each machine."
@@ -160,10 +160,11 @@ class Checkpoints:
     def _require_same_data(self, saved: Saved, now: str | None) -> None:
         before = saved.content.get("data", now)  # the first release did not record it
         # A script may load its data after it resumes, and will then get the stand-in again.
-        if (before, now) == (stand_in.DESCRIPTION, None) and stand_in.real_data_is_missing():
+        if (before, now) == (stand_in.NAME, None) and stand_in.real_data_is_missing():
             return stand_in.mark()
-        if before != now and ((before and now) or stand_in.DESCRIPTION in (before, now)):
-            said = f"it had {before or 'real data'}, and this run has {now or 'real data'}"
+        if before != now and ((before and now) or stand_in.NAME in (before, now)):
+            words = {None: "real data", stand_in.NAME: stand_in.DESCRIPTION}
+            said = f"it had {words.get(before, before)}, and this run has {words.get(now, now)}"
             raise BadInput(f"{saved.path} was trained on other data: {said}. {AFRESH}")
 
     def _require_writable(self) -> None:

@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 30.0
 
 
 class Claim:
-    """Raises BadInput if another run is using the store."""
+    """This run's hold on a store. Making one raises BadInput if another run has it."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._name = store, f"{PREFIX}{uuid.uuid4().hex}"

@@ -71,7 +71,7 @@ def _s3_options() -> dict[str, Any]:
 
 
 class Store:
-    """`target` is the address without its password, to show."""
+    """A folder or a bucket of checkpoints. `target` is its address with no password."""
 
     def __init__(self, target: str | os.PathLike[str]) -> None:
         self._address = os.fspath(target)

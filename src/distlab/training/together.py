@@ -11,7 +11,7 @@ from distlab.training.world import World
 
 @dataclass(frozen=True)
 class Together:
-    """`failing` begins the message of an error."""
+    """Runs storage actions on all ranks. `failing` begins the message of an error."""
 
     world: World
     store: Store

@@ -38,7 +38,7 @@ def course_pictures(settings: Settings, *counts: int | None) -> tuple[str, list[
     """Return the data's name, and its two splits. The stand-in serves only if it was asked for."""
     name, load = NAME, fashion.real
     if settings.data == stand_in.NAME:
-        name, load = stand_in.DESCRIPTION, fashion.generated
+        name, load = stand_in.NAME, fashion.generated
     try:
         return name, list(map(load, ("train", "test"), counts))
     except OSError as error:

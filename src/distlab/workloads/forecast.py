@@ -69,7 +69,7 @@ class Selection(nn.Module):
 
 
 class TemporalFusion(nn.Module):
-    """For one series, so without the paper's encoders of facts that never change."""
+    """The Temporal Fusion Transformer for one series, so with no static inputs."""
 
     def __init__(self, width: int, heads: int = 4) -> None:
         super().__init__()

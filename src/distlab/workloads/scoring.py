@@ -88,9 +88,9 @@ def require_same_data(saved: Saved, workload: Workload, model: nn.Module) -> Non
         images, labels = on_device(fashion.generated("test", 1000), model)
         with torch.no_grad():
             if (model(images).argmax(1) == labels).float().mean() > 0.5:
-                before = stand_in.DESCRIPTION
+                before = stand_in.NAME
     if before not in (None, workload.data) or workload.data_sha256 != config.get("data_sha256"):
-        cure = f" Give --data {stand_in.NAME}." if before == stand_in.DESCRIPTION else ""
+        cure = f" Give --data {stand_in.NAME}." if before == stand_in.NAME else ""
         raise BadInput(
             f"{saved.path} was trained on other data: it had {before or 'another file'}, and this "
             f"run has {workload.data}.{cure}"

@@ -49,7 +49,7 @@ def require_device_name(device: str) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """None stands for the workload's own choice. `batch_size` is global."""
+    """What to train. None is the workload's own choice, and `batch_size` is global."""
 
     workload: str
     epochs: int | None = None
@@ -137,11 +137,11 @@ class Result:
     stopped_by: str | None = None
     #: Why the last step is in no checkpoint, though one was asked for.
     unsaved: str | None = None
-    #: Of training alone, in this run.
+    #: The time that this run spent in training alone.
     seconds: float = 0.0
     #: Until the metric was first seen to beat its baseline, with --time-to-target.
     seconds_to_target: float | None = None
-    #: Of the rank that used most: on its GPU if it has one, and otherwise resident.
+    #: The most that any rank used: of its GPU's memory if it has one, and else of the host's.
     peak_memory_mb: float | None = None
     #: What a model that writes text has written.
     sample: str | None = None
@@ -169,7 +169,7 @@ class Result:
     def __str__(self) -> str:
         speed = self.samples_per_second
         measured = f", {speed:,.0f} samples/s on {self.hardware}" if speed else ""
-        caveat = f", on {self.data}" if self.data == stand_in.DESCRIPTION else ""
+        caveat = f", on {stand_in.DESCRIPTION}" if self.data == stand_in.NAME else ""
         return f"{self.workload} at step {self.steps}{measured}: {self.metric}{caveat}"
 
 

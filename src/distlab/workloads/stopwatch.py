@@ -8,7 +8,7 @@ import torch
 
 
 class Stopwatch:
-    """It runs from the moment that it is made."""
+    """Measures training time, from the moment that it is made."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device

@@ -15,7 +15,7 @@ from distlab.workloads.settings import Settings, lacking
 
 
 class Workload(ABC):
-    """Samples are known by their index, so that any number of ranks can share them out."""
+    """A model with its data. Samples go by index, so that ranks can share them out."""
 
     metric_name: str
     baseline_name: str
@@ -28,7 +28,7 @@ class Workload(ABC):
     test_samples: int
     #: Held-out samples are scored in these same batches, whatever the number of ranks.
     test_batch_size = 250
-    #: Of data from files, so that a checkpoint is not used with other data.
+    #: A hash of data from files, so that a checkpoint is not used with other data.
     data_sha256: str | None = None
     #: What tells this data from any other, where `data_sha256` does not.
     data_name: str | None = None

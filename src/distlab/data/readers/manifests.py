@@ -25,7 +25,7 @@ _EXAMPLE = '{"audio_filepath": "a.wav", "text": "..."}'
 
 @dataclass(frozen=True)
 class Entry:
-    """`offset` and `duration` are in seconds, as in NeMo's manifests."""
+    """One clip. `offset` and `duration` are in seconds, as in NeMo's manifests."""
 
     where: str
     file: str

@@ -27,7 +27,7 @@ class Series:
 
 @dataclass(frozen=True)
 class _Column:
-    """`labels` are the cells above it: its name, and perhaps its unit."""
+    """A column of a table. `labels` are the cells above it: its name, and perhaps its unit."""
 
     place: int
     labels: list[str]

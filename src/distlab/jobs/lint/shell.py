@@ -40,7 +40,7 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True)
 class Command:
-    """`nested` is true inside a condition, a loop or a function."""
+    """One shell command. It is `nested` inside a condition, a loop or a function."""
 
     line: int
     words: list[Word]

@@ -15,7 +15,7 @@ _LOOPBACK = re.compile(r"(localhost|127\.[0-9.]+|0\.0\.0\.0|\[?::1\]?)(:.*)?")
 
 @dataclass(frozen=True)
 class Options:
-    """`complete` is false if an unknown variable may hold more of them. `rest` follows them."""
+    """torchrun's options, and the `rest`. Not `complete` if a variable may hold more."""
 
     values: Mapping[str, Word]
     complete: bool

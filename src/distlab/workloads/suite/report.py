@@ -21,7 +21,7 @@ class Run:
 
     @property
     def on_stand_in(self) -> bool:
-        return bool(self.result and self.result.data == stand_in.DESCRIPTION)
+        return bool(self.result and self.result.data == stand_in.NAME)
 
 
 def judge(name: str, ranks: int, result: Result, quick: bool) -> Run:
@@ -99,7 +99,7 @@ class Report:
             f"{run.name} {run.status}: {run.why}" for run in self.runs if run.why
         )
         reasons |= dict.fromkeys(
-            f"{run.name} ran on {run.result.data}."
+            f"{run.name} ran on {stand_in.DESCRIPTION}."
             for run in self.runs
             if run.on_stand_in and run.result
         )
@@ -113,5 +113,5 @@ def _shown(value: float | None, form: str) -> str:
 
 
 def read_result(stored: dict[str, Any]) -> Result:
-    fields = {key: value for key, value in stored.items() if key != "version"}
-    return Result(**fields | {"metric": Metric(**stored["metric"])})
+    fields: dict[str, Any] = {key: value for key, value in stored.items() if key != "version"}
+    return Result(metric=Metric(**fields.pop("metric")), **fields)

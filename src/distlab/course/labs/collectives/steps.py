@@ -22,7 +22,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Collective:
-    """`moves(source)` gives (slot, destination rank, destination slot) for one rank's input."""
+    """A collective. `moves(rank)` lists each (slot, destination rank, destination slot)."""
 
     meaning: str
     moves: Callable[[int], Iterable[tuple[int, int, int]]]
