@@ -37,7 +37,9 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 def blank(lab: Lab) -> str:
     notebook = nbformat.read(ROOT / lab.solution, 4)
     del notebook.metadata["distlab"]
-    notebook.cells = [it for it in notebook.cells if "solution" not in it.metadata.get("tags", ())]
+    notebook.cells = [
+        cell for cell in notebook.cells if "solution" not in cell.metadata.get("tags", ())
+    ]
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.source = SOLUTION.sub(rf'\1raise NotImplementedError("{BLANK}")', cell.source)
@@ -116,7 +118,7 @@ def execute(lab: Lab) -> None:
 
 def test(lab: Lab) -> None:
     lacking = {"horovod": horovod_build.problem(), "slurm": practice.missing()}
-    lacking["data"] = [it for it in sources.MAKERS if not sources.is_present(it)]
+    lacking["data"] = [maker for maker in sources.MAKERS if not sources.is_present(maker)]
     if (problem := list(filter(None, map(lacking.get, lab.needs)))) and not os.environ.get("CI"):
         return print(f"Skipping {lab.solution}, for want of: {problem}")
     with fresh_folder(lab) as scratch:

@@ -81,7 +81,9 @@ def run_tests(options: argparse.Namespace) -> int:
     ]
     shown = ["-q", "--tb=short", "-k", options.k]
     code = pytest.main([tests, *isolated, *shown], plugins=[Recorder()])
-    cards = ", ".join(f"{n} × {name}" for name, n in Counter(it.name for it in here.usable).items())
+    cards = ", ".join(
+        f"{n} × {name}" for name, n in Counter(gpu.name for gpu in here.usable).items()
+    )
     machine = f"{cards}; torch {torch.__version__}; Python {platform.python_version()}"
     if options.pretend:
         machine += ". These are pretend GPUs: nothing here ran on hardware"
@@ -93,7 +95,9 @@ def run_tests(options: argparse.Namespace) -> int:
 def as_markdown(machine: str, outcomes: dict[str, tuple[str, str, float]]) -> str:
     counts = Counter(outcome for outcome, _, _ in outcomes.values())
     lines = ["# distlab on GPUs", "", f"{machine}.", ""]
-    lines.append(", ".join(f"{counts[it]} {it}" for it in ("passed", "failed", "skipped")) + ".")
+    lines.append(
+        ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "failed", "skipped")) + "."
+    )
     for kind in filter(counts.get, ("failed", "skipped", "passed")):
         lines += ["", f"## {kind.capitalize()}", ""]
         for test, (outcome, why, seconds) in outcomes.items():

@@ -60,7 +60,7 @@ def main():
     with distlab.profile("own") if options.profile else nullcontext() as profiler:
         for step in range(done + 1, options.steps + 1):
             with distlab.span("data"):
-                batch = [it[sampler.share()].to(device) for it in data]
+                batch = [tensor[sampler.share()].to(device) for tensor in data]
             with distlab.span("forward"):
                 loss = loss_sum(model, *batch) * sampler.world_size / len(sampler.batch())
             with distlab.span("backward"):

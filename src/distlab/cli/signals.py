@@ -16,9 +16,8 @@ class SignalRelay(Reporter):
         self.received: list[int] = []
         self._passed = 0
         for number in _PASSED_ON:
-            if (
-                signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP
-            ):  # respect nohup
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not under_nohup:
                 signal.signal(number, lambda caught, _: self.received.append(caught))
 
     def signals(self) -> list[int]:

@@ -62,7 +62,7 @@ def explain_failure(states: Sequence[RankState], oom_kills: int = 0) -> list[Fin
         cut_off = name_ranks(rank for rank, _ in raised)
         message = f"{name_ranks(left).capitalize()} had finished and gone when {cut_off} called"
         fix = "Every rank must call the same collectives in the same order, to the very end."
-        places = (line for rank, error in raised for line in user_lines(rank, error.frames, 2))
+        places = (place for rank, error in raised for place in user_lines(rank, error.frames, 2))
         findings.append(Finding("rank-missing", "error", message, fix, tuple(places)))
     elif causes or not findings:
         findings.append(first_exception(causes or raised))
@@ -119,7 +119,9 @@ def first_exception(raised: Sequence[tuple[int, Raised]]) -> Finding:
             {rank: error.unused for rank, error in raised if error.unused}, places
         )
     if _MISMATCH.search(first.text):
-        everywhere = [line for rank, error in raised for line in user_lines(rank, error.frames, 2)]
+        everywhere = [
+            place for rank, error in raised for place in user_lines(rank, error.frames, 2)
+        ]
         fix = "Every rank must pass the same shapes, dtypes and root, and build the same model."
         message = f"The ranks disagree about a collective\n{text}"
         return Finding(

@@ -128,8 +128,8 @@ def _localised(
 ) -> list[str]:
     """Put this machine's addresses and folders into a pod's command."""
     mounts = {
-        str(mapping.get("mountPath")).rstrip("/")
-        for mapping in pods.mappings(container, "volumeMounts")
+        str(mount.get("mountPath")).rstrip("/")
+        for mount in pods.mappings(container, "volumeMounts")
     }
     mounts -= {"/dev/shm", ""}
 

@@ -183,7 +183,8 @@ def _start(
     options: Options,
     observer: Observer,
 ) -> tuple[list[bytes], list[Finding]]:
-    ranks = len(placed.devices)
+    # A script gets its own folder at the start of its path, in place of ours.
+    ranks, is_script = len(placed.devices), engine == engines.SCRIPT
     request = wire.Request(
         engine=engine,
         backend=placed.backend,
@@ -191,9 +192,7 @@ def _start(
         threads=placement.threads_per_rank(ranks, host.cores(), environment),
         environment=environment,
         directory=str(Path.cwd()),
-        path=sys.path[
-            engine == engines.SCRIPT and not sys.flags.safe_path :
-        ],  # less our own folder
+        path=sys.path[1:] if is_script and not sys.flags.safe_path else list(sys.path),
         argv=list(sys.argv),
         cpus=os.sched_getaffinity(0),
         link=placed.link,

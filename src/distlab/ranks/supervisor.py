@@ -204,7 +204,7 @@ class _Launch:
 
     def _interruption(self) -> RunFailed:
         message = f"Stopped by {signal.Signals(self._told_to_end[0][0]).name}"
-        places = [result for rank in self._ranks for result in self._monitor.last_seen(rank.number)]
+        places = [place for rank in self._ranks for place in self._monitor.last_seen(rank.number)]
         return RunFailed([Finding("interrupted", "error", message, "", tuple(places))])
 
     def _examine(self) -> None:

@@ -32,9 +32,7 @@ class Claim:
         self._store, self._name = store, f"{PREFIX}{uuid.uuid4().hex}"
         self._owner = _this_process(store)
         self._released = threading.Event()
-        self._write(
-            holding=False
-        )  # before looking, so that two newcomers can't both miss the other
+        self._write(holding=False)  # before looking, or two newcomers could miss each other
         try:
             for name in store.entries():
                 if name.startswith(PREFIX) and name != self._name:

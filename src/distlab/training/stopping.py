@@ -36,4 +36,4 @@ class StopRequest:
     def agreed(self) -> int:
         """Return a signal that any rank has had, or 0. Every rank must ask together."""
         counts = World.current().add(*(self.received == number for number in SIGNALS))
-        return next((signal for signal, count in zip(SIGNALS, counts, strict=True) if count), 0)
+        return next((number for number, count in zip(SIGNALS, counts, strict=True) if count), 0)

@@ -23,19 +23,8 @@ _PLACE = r"([-_](dir|directory|path|folder|file|root|to))?"
 _OUTPUT = re.compile(rf"(out|outputs?|results?|save){_PLACE}|log[-_]?dir")
 _CHECKPOINT = re.compile(rf"(checkpoints?|ckpt){_PLACE}")
 _UPLOADERS = (
-    "aws",
-    "gsutil",
-    "gcloud",
-    "rclone",
-    "s3cmd",
-    "s5cmd",
-    "mc",
-    "azcopy",
-    "rsync",
-    "scp",
-    "cp",
-    "mv",
-    "ln",
+    *("aws", "gsutil", "gcloud", "rclone", "s3cmd", "s5cmd", "mc", "azcopy"),
+    *("rsync", "scp", "cp", "mv", "ln"),
 )
 _FLEETING = ("emptyDir", "configMap", "secret", "projected", "downwardAPI", "ephemeral")
 
@@ -71,10 +60,10 @@ def check(documents: Sequence[Document], site: Site) -> Iterator[Fault]:
 def _commands(pod: Pod, route: Route, container: Mapping[str, Any]) -> list[Command]:
     """Return what a container runs: its words, or the script that it hands to a shell."""
     line, known, variables = pod.document.line, dict[str, str](), dict[str, list[Word]]()
-    for index, mapping in enumerate(mappings(container, "env")):
-        name = str(mapping.get("name"))
+    for index, variable in enumerate(mappings(container, "env")):
+        name = str(variable.get("name"))
         known[name] = (
-            pods.expand(str(mapping["value"]), known) if "value" in mapping else shell.UNKNOWN
+            pods.expand(str(variable["value"]), known) if "value" in variable else shell.UNKNOWN
         )
         variables[name] = [Word(known[name], line((*route, "env", index, "value")))]
     words = [
@@ -86,29 +75,22 @@ def _commands(pod: Pod, route: Route, container: Mapping[str, Any]) -> list[Comm
         if re.fullmatch("-[a-z]*c", flag.text) and re.fullmatch("(ba|da|z|a)?sh", words[0].program):
             # The text of a `|` block begins on the line after its mark.
             found = shell.parse(script.text, known, script.line + ("\n" in script.text)).commands
-            return [
-                replace(
-                    fault,
-                    variables={
-                        **fault.variables,
-                        **{
-                            name: value
-                            for name, value in variables.items()
-                            if fault.variables[name][:1] == [Word(known[name], 0)]
-                        },
-                    },
-                )
-                for fault in found
-            ]
+            return [_with_env_lines(command, variables) for command in found]
     return [Command(words[0].line, words, False, variables)] if words else []
+
+
+def _with_env_lines(command: Command, env: Mapping[str, list[Word]]) -> Command:
+    """Give the variables that a script has not changed their lines in the container's `env`."""
+    kept = (name for name in env if command.variables[name][:1] == [Word(env[name][0].text, 0)])
+    return replace(command, variables={**command.variables, **{name: env[name] for name in kept}})
 
 
 def _mounts(pod: Pod, container: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """Return each mounted volume, by its path."""
-    volumes = {str(mapping.get("name")): mapping for mapping in mappings(pod.spec, "volumes")}
+    volumes = {str(volume.get("name")): volume for volume in mappings(pod.spec, "volumes")}
     return {
-        posixpath.normpath(str(mapping.get("mountPath"))): volumes.get(str(mapping.get("name")), {})
-        for mapping in mappings(container, "volumeMounts")
+        posixpath.normpath(str(mount.get("mountPath"))): volumes.get(str(mount.get("name")), {})
+        for mount in mappings(container, "volumeMounts")
     }
 
 

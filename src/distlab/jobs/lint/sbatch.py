@@ -210,10 +210,8 @@ def _check_launches(commands: list[Command], asked: Options, whole: _Shape) -> I
         shape = _shape(step, whole)
         several = command.nested or len(launches) > 1  # each may have only a part of the job
         overridden = command.variables.get("SLURM_NTASKS", [Word("", 0)])[:1]
-        if any(
-            word.line for word in overridden
-        ):  # srun obeys the variable, which the script has set
-            continue
+        if any(value.line for value in overridden):
+            continue  # srun obeys the variable, which the script has set
         if not step.complete or (at is None and (spreading or whole.nodes != 1)):
             continue
         tasks = (shape.tasks_per_node or 1) if at is not None else 1

@@ -74,7 +74,7 @@ def check_pod(pod: Pod) -> Iterator[Fault]:
             yield _explain(pod.document, (*pod.route[:-1], *error.absolute_path), error)
     elif pod.kind not in ("Pod", "Job", "CronJob", "Deployment"):
         return  # others add volumes of their own
-    volumes = [mapping.get("name") for mapping in mappings(pod.spec, "volumes")]
+    volumes = [volume.get("name") for volume in mappings(pod.spec, "volumes")]
     for route, container in pod.containers:
         for index, mount in enumerate(mappings(container, "volumeMounts")):
             if (name := mount.get("name")) not in volumes:

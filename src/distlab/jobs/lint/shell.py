@@ -92,9 +92,8 @@ def _expand(word: Word, known: Mapping[str, list[Word]]) -> list[Word]:
     bare = re.sub(r"""\\(?=[$"'])|["']""", "", word.text)
     bare = _SUBSTITUTION.sub(UNKNOWN, bare)  # one that quotes kept for an inner shell
     if (whole := _VARIABLE.fullmatch(bare)) and (name := whole[1] or whole[2]) in known:
-        return [
-            Word(piece.text, piece.line or word.line) for piece in known[name]
-        ]  # where they are written
+        # Each piece keeps the line on which it is written.
+        return [Word(piece.text, piece.line or word.line) for piece in known[name]]
     return [
         Word(piece, word.line + offset)
         for offset, line in enumerate(bare.split("\n"))

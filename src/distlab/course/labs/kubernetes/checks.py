@@ -67,13 +67,11 @@ def _training_container(job: dict[str, Any]) -> dict[str, Any]:
         hint = "Give nvidia.com/gpu a limit of 1."
         raise Mistake("gpu-removed", "A pod no longer gets one GPU.", hint)
     claims = {
-        mapping.get("name")
-        for mapping in mappings(pod, "volumes")
-        if dig(mapping, "persistentVolumeClaim", "claimName") == "work"
+        volume.get("name")
+        for volume in mappings(pod, "volumes")
+        if dig(volume, "persistentVolumeClaim", "claimName") == "work"
     }
-    mounts = [
-        mapping for mapping in mappings(container, "volumeMounts") if mapping.get("name") in claims
-    ]
+    mounts = [mount for mount in mappings(container, "volumeMounts") if mount.get("name") in claims]
     if not mounts:
         hint = "A volume appears twice, by one name: under volumes, and under volumeMounts."
         raise Mistake("claim-removed", "The container does not mount the claim `work`.", hint)
@@ -107,10 +105,10 @@ def judge_service(seen: list[Seen]) -> None:
 def _launch(container: dict[str, Any], index: int) -> torchrun.Options | None:
     """Return torchrun's options in one pod."""
     known = {"JOB_COMPLETION_INDEX": str(index)}
-    for mapping in mappings(container, "env"):
-        source = str(dig(mapping, "valueFrom", "fieldRef", "fieldPath"))
-        value = str(index) if "job-completion-index" in source else str(mapping.get("value", "$?"))
-        known[str(mapping.get("name"))] = pods.expand(value, known)
+    for variable in mappings(container, "env"):
+        source = str(dig(variable, "valueFrom", "fieldRef", "fieldPath"))
+        value = str(index) if "job-completion-index" in source else str(variable.get("value", "$?"))
+        known[str(variable.get("name"))] = pods.expand(value, known)
     words = [pods.expand(word, known) for word in pods.command(container)]
     if words[0].rpartition("/")[2] in ("sh", "bash"):
         words = " ".join(words).replace("\\\n", " ").replace('"', "").split()
@@ -206,8 +204,8 @@ def judge_preemption_patch(seen: list[Seen]) -> None:
     actions = [
         rule.get("action")
         for rule in rules
-        for mapping in mappings(rule, "onPodConditions")
-        if mapping.get("type") == "DisruptionTarget" and mapping.get("status", "True") == "True"
+        for condition in mappings(rule, "onPodConditions")
+        if condition.get("type") == "DisruptionTarget" and condition.get("status", "True") == "True"
     ]
     if actions[:1] != ["Ignore"]:
         hint = "Give podFailurePolicy a rule that ignores the condition DisruptionTarget."

@@ -127,7 +127,7 @@ _RANK_PROBE = """
 import os, sys
 names = ("SLURMD_NODENAME", "RANK", "WORLD_SIZE")
 with open("ran", "a") as file:
-    file.write(f"{' '.join(os.environ.get(it, '?') for it in names)} {sys.argv[1:]}\\n")
+    file.write(f"{' '.join(os.environ.get(name, '?') for name in names)} {sys.argv[1:]}\\n")
 """
 
 

@@ -147,14 +147,16 @@ def judge_split_by_time(seen: list[Seen]) -> None:
         raise wrong_type(seen[0].got, "split_by_time", "two ranges or lists")
     (train, test), (count, context, horizon, boundary) = seen[0].got, seen[0].given
     given = f"With count={count}, context={context}, horizon={horizon} and boundary={boundary}"
-    for start in (start for start in train + test if not context <= start <= count - horizon):
+    if outside := [start for start in train + test if not context <= start <= count - horizon]:
         hint = "A window needs `context` values before t, and `horizon` from t on."
-        raise Mistake("off-the-end", f"{given}, the window at {start} leaves the series.", hint)
-    for start in (start for start in train if start + horizon > boundary):
-        said = f"{given}, the training window at {start} has the target {start + horizon - 1}."
+        raise Mistake(
+            "off-the-end", f"{given}, the window at {outside[0]} leaves the series.", hint
+        )
+    if late := [start for start in train if start + horizon > boundary]:
+        said = f"{given}, the training window at {late[0]} has the target {late[0] + horizon - 1}."
         raise Mistake("leak", said, "All of a training window's targets lie before the boundary.")
-    for start in (start for start in test if start < boundary):
-        said = f"{given}, the held-out window at {start} has a target that was trained on."
+    if early := [start for start in test if start < boundary]:
+        said = f"{given}, the held-out window at {early[0]} has a target that was trained on."
         raise Mistake("early-test", said, "Held-out windows begin at the boundary.")
     right = range(context, boundary - horizon + 1), range(boundary, count - horizon + 1)
     if [train, test] != list(map(list, right)):
