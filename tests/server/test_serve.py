@@ -83,7 +83,7 @@ def test_the_viewer_lists_runs_and_tensorboard_has_their_scalars(lab, monkeypatc
     (lab.folder / "runs/broken/run.json").write_text("{")
     page = fetch(lab.viewer, lab.token)[1]
     assert "&lt;b&gt;first" in page
-    assert "broken/run.json can&#39;t be read" in page
+    assert "broken/run.json is damaged" in page
     url = f"{lab.viewer}/tensorboard/data/plugin/scalars/scalars?run={run.name}/rank-1&tag=loss"
     wait_for(lambda: fetch(url, lab.token)[0] == 200)
     assert json.loads(fetch(url, lab.token)[1])[0][1:] == [7, 0.25]
