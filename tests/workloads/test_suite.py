@@ -31,7 +31,7 @@ def suite(folder, *arguments, code, **commands):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_each_workload_has_a_job_file(name, ROOT / "workspace/jobs"):
+def test_each_workload_has_a_job_file(name):
     job = loading.load_job(running.job_file(name, ROOT / "workspace/jobs"))
     assert (job.command[:3], "--quick" in job.command) == (["distlab", "train", name], False)
 

@@ -1,5 +1,6 @@
 """Read a user's file, and turn it into text."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from distlab.core.findings import BadInput
 
 def read_bytes(path: str | Path, limit_mb: int | None = None) -> bytes:
     """Return a file's content, or that of standard input for "-". Raise BadInput if it can't."""
+    named = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a name like "~$a")
     try:
-        with sys.stdin.buffer if str(path) == "-" else Path(path).expanduser().open("rb") as file:
+        with sys.stdin.buffer if str(path) == "-" else named.open("rb") as file:
             content = file.read((limit_mb << 20) + 1 if limit_mb else -1)
     except OSError as error:
         raise BadInput(f"{path} can't be read: {error.strerror}.") from None
