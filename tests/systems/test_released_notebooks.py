@@ -25,6 +25,7 @@ def test_a_released_solution_passes(path, workspace, monkeypatch):
     notebook = nbformat.reads(text.decode(), 4)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
     folder.install(workspace)
+    (workspace / path).write_bytes(text)  # as the learner's own copy
     where = {"metadata": {"path": (workspace / path).parent}}
     NotebookClient(notebook, timeout=600, resources=where).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -91,6 +91,7 @@ def require_same_data(saved: Saved, workload: Workload, model: nn.Module) -> Non
                 before = stand_in.NAME
     if before not in (None, workload.data) or workload.data_sha256 != config.get("data_sha256"):
         cure = f" Give --data {stand_in.NAME}." if before == stand_in.NAME else ""
+        before = stand_in.DESCRIPTION if cure else before
         raise BadInput(
             f"{saved.path} was trained on other data: it had {before or 'another file'}, and this "
             f"run has {workload.data}.{cure}"
