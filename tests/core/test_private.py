@@ -20,9 +20,11 @@ NOT_THEIRS = re.compile(
 )
 
 
-def test_this_version_has_every_name():
-    need_horovod()
-    assert [feature.problem for feature in FEATURES if feature.problem] == []
+@pytest.mark.parametrize("path", PATHS)
+def test_this_version_has_the_name(path):
+    if path.startswith("horovod"):
+        need_horovod()
+    assert private.Feature("", private.Name(path)).problem == ""
 
 
 def test_no_other_module_uses_a_private_name():

@@ -9,9 +9,21 @@ from support import ROOT
 pytestmark = pytest.mark.systems
 
 OLDEST, NEWEST = "2.11", "2.14"
-LAUNCHER_AND_DIAGNOSIS = ("launch", "diagnosis", "run", "link")
+LAUNCHER_AND_DIAGNOSIS = (
+    "core/test_private",
+    "ranks/test_launch",
+    "diagnosis/test_diagnosis",
+    "cli/test_run",
+    "probes/test_link",
+)
 # These lean on what changes from one release of torch to the next, so the newest runs them too.
-OTHERS = ("profile", "checkpoints", "fixtures", "sampler")
+OTHERS = (
+    "profiling/test_profile",
+    "training/test_checkpoints",
+    "project/test_fixtures",
+    "training/test_sampler",
+    "grading/test_nccl_notes",
+)
 
 
 @pytest.fixture
@@ -48,7 +60,7 @@ def test_the_environments_are_the_ends_of_the_declared_range(python):
 def test_the_core(python, torch, name):
     # The shared cases are test_diagnosis' faults again, each in a new Python.
     chosen = ["-k", "not horovod and not test_the_shared_cases"]
-    python(torch, "-m", "pytest", "-q", "--tb=short", f"tests/test_{name}.py", *chosen)
+    python(torch, "-m", "pytest", "-q", "--tb=short", f"tests/{name}.py", *chosen)
 
 
 def test_the_extra_vision(python):
