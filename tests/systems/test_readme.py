@@ -92,7 +92,7 @@ def finish_solution(page, token, lab):
     cells = [it for it in nbformat.from_dict(saved()["content"]).cells if it.cell_type == "code"]
     outputs = [output for cell in cells for output in cell.outputs]
     assert [it.traceback for it in outputs if it.output_type == "error"] == []
-    assert all(cell.execution_count for cell in cells)
+    assert [cell.source for cell in cells if not cell.execution_count] == []
     said = "\n".join(it.get("text") or it.data.get("text/plain", "") for it in outputs)
     assert_solved(lab, said)
     assert page.outside == []
