@@ -87,6 +87,8 @@ def run_tests(options: argparse.Namespace) -> int:
     machine = f"{cards}; torch {torch.__version__}; Python {platform.python_version()}"
     if options.pretend:
         machine += ". These are pretend GPUs: nothing here ran on hardware"
+    elif options.double:
+        machine += ". One card counted as two, and NCCL went over sockets: times mean nothing"
     options.report.write_text(as_markdown(machine, outcomes))
     print(f"The report is {options.report}")
     return int(bool(code) or any(why == OUT_OF_TIME for _, why, _ in outcomes.values()))
@@ -110,8 +112,9 @@ def as_markdown(machine: str, outcomes: dict[str, tuple[str, str, float]]) -> st
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
-    parser.add_argument("--pretend", action="store_true", help="use two pretend GPUs")
-    parser.add_argument("--double", action="store_true", help="let one real GPU count as two")
+    stand_ins = parser.add_mutually_exclusive_group()
+    stand_ins.add_argument("--pretend", action="store_true", help="use two pretend GPUs")
+    stand_ins.add_argument("--double", action="store_true", help="let one real GPU count as two")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the limit on the tests")
     parser.add_argument("-k", default="", help="run only the tests that match, as with pytest")
     parser.add_argument("--prepared", action="store_true", help=argparse.SUPPRESS)
@@ -133,7 +136,8 @@ def main() -> int:
     environment |= {"DISTLAB_OFFLINE": "1", **({"PRETEND_GPUS": "2"} if options.pretend else {})}
     environment.pop("DISTLAB_DEVICE", None)
     if options.double:
-        environment |= {"DOUBLED_GPU": "1", "CUDA_VISIBLE_DEVICES": "0,-1"}
+        first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        environment |= {"DOUBLED_GPU": "1", "CUDA_VISIBLE_DEVICES": f"{first},-1"}
     return subprocess.call([sys.executable, __file__, *sys.argv[1:], "--prepared"], env=environment)
 
 

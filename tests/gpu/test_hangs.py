@@ -24,7 +24,7 @@ def host(n=1): return torch.ones(n)
 def compute(seconds): torch.cuda._sleep(int(seconds * 1.5e9))
 {PROGRAMS["warm_up"]}
 """
-SECONDS = 40
+SECONDS = 90
 
 
 def launch(path):
@@ -53,7 +53,6 @@ def test_a_hang_is_explained(name, gpus, tmp_path):
     fault = PROGRAMS["faults"][name]
     (path := tmp_path / "train.py").write_text(source := PRELUDE + fault["source"])
     (finding,) = (run_script if "backend" in fault else launch)(path)
-    print(finding)
     assert finding["code"] == fault["code"], finding
     assert [it for it in fault["says"] if it not in finding["message"] + finding["fix"]] == []
     marked = {n for n, line in enumerate(source.splitlines(), 1) if line.endswith("# <-")}

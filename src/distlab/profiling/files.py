@@ -20,10 +20,10 @@ class Unreadable(BadInput):
     """A file that is no usable trace. The message names it."""
 
     def __init__(self, name: object, cause: str) -> None:
-        super().__init__(f"{printable(name)}: {cause}")
+        super().__init__(f"{shown_name(name)}: {cause}")
 
 
-def printable(name: object) -> str:
+def shown_name(name: object) -> str:
     """Return a file's name as text, though it may hold bytes that are none."""
     return os.fsencode(str(name)).decode(errors="replace")
 

@@ -43,9 +43,9 @@ def summarize(*paths: str | os.PathLike[str]) -> Summary:
     for path in map(Path, paths):
         found = files.find(path) if os.path.isdir(path) else [path]  # noqa: PTH112 (never raises)
         if not found:
-            problems.append(f"{files.printable(path)}: it has no trace (.json or .json.gz) in it.")
+            problems.append(f"{files.shown_name(path)}: it has no trace (.json or .json.gz) in it.")
         for file in found:
-            named.setdefault(Path(os.path.realpath(file)), files.printable(file))
+            named.setdefault(Path(os.path.realpath(file)), files.shown_name(file))
     summary = summarize_named({name: path for path, name in named.items()})
     summary.problems.extend(problems)
     if not summary.ranks:

@@ -25,11 +25,11 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return files.printable(self.path.name)
+        return files.shown_name(self.path.name)
 
     @property
     def title(self) -> str:
-        return files.printable(self.record.name) if self.record else self.name
+        return files.shown_name(self.record.name) if self.record else self.name
 
     @property
     def url(self) -> str:
@@ -45,7 +45,7 @@ def entries(folder: Path) -> list[Entry]:
 def find(folder: Path, name: str) -> Entry | None:
     """Find a run by comparing names, so that a name from a URL is never made into a path."""
     return next(
-        (_entry(path) for path in _listing(folder) if files.printable(path.name) == name), None
+        (_entry(path) for path in _listing(folder) if files.shown_name(path.name) == name), None
     )
 
 
@@ -70,14 +70,14 @@ def _describe(path: Path, base: Path, traces: list[Path]) -> Entry:
         try:
             record = runs.read_record(path)
         except ValueError as error:
-            problem = files.printable(error)
+            problem = files.shown_name(error)
     states = [trace.lstat() for trace in traces]
     return Entry(
         path,
         started=(record and record.started) or path.lstat().st_mtime,
         record=record,
         problem=problem,
-        traces={files.printable(trace.relative_to(base)): trace for trace in traces},
+        traces={files.shown_name(trace.relative_to(base)): trace for trace in traces},
         size=sum(state.st_size for state in states),
         fingerprint=(*traces, *((state.st_size, state.st_mtime_ns) for state in states)),
         has_scalars=bool(scalar_folders(path)),

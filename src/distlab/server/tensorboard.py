@@ -42,7 +42,7 @@ class Board:
         if not self._application or self._folders - folders:
             self._application = self._build()
         for folder in folders:
-            self._events.AddRun(str(folder), files.printable(folder.relative_to(self._runs)))
+            self._events.AddRun(str(folder), files.shown_name(folder.relative_to(self._runs)))
         self._events.Reload()
         self._folders, self._read_at = folders, time.monotonic()
 
