@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from distlab.data import sources
 from distlab.jobs import loading, practice
 from distlab.workloads import settings
 from distlab.workloads.settings import NAMES, Metric, Result
@@ -113,3 +114,11 @@ def test_a_jobs_own_checkpoints_are_neither_used_nor_touched(tmp_path):
     assert len(earlier) == 4
     suite(tmp_path, "--ranks=1", code=1, good="distlab train forecast --data typo.csv")
     assert {file: file.read_bytes() for file in earlier} == earlier
+
+
+def test_the_users_data_folder_is_not_hidden_by_the_jobs(tmp_path, monkeypatch):
+    sources.fetch("forecast", tmp_path / "mine")
+    monkeypatch.setenv("DISTLAB_DATA", str(tmp_path / "mine"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
+    run = running.run(ROOT / "workspace/jobs/forecast.yaml", 1, True, None, tmp_path, "cpu")
+    assert (run.status, run.why) == ("passed", "")

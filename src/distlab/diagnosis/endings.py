@@ -24,7 +24,8 @@ _SIGNAL_FIXES = {
     "SIGKILL": "SIGKILL comes from outside the process: a `kill -9`, a scheduler or the operating "
     "system. `dmesg` or the scheduler's log may say which.",
     "SIGABRT": "A library gave up, and its last words are in the rank's output. Gloo does this "
-    "when ranks pass tensors of different sizes to one call.",
+    "when ranks pass tensors of different sizes to one call, and when ranks that share a GPU "
+    "`send` a CUDA tensor.",
     "SIGBUS": "Is shared memory full? DataLoader workers pass batches through /dev/shm. Use fewer "
     "workers, or start Docker with --shm-size=1g.",
     "SIGSEGV": "Compiled code touched memory that it does not own. Run the line on one rank to "
@@ -36,8 +37,11 @@ _EXCEPTION_FIXES = {
     r"shared memory|shm|No space left on device.*torch_": _SIGNAL_FIXES["SIGBUS"],
     r"initialize the default process group twice": "The process group is ready when your code "
     "starts, so leave out init_process_group here.",
-    r"Expected all tensors to be on the same device": "Move the model and every batch with "
-    "`.to(device)`.",
+    r"Expected all tensors to be on the same device|Input type \(torch\.cuda\.\w+\) and weight "
+    r"type \(torch\.\w+\)": "Move the model and every batch with `.to(device)`.",
+    r"device-side assert": "A GPU reports an error late, so the fault is on this line or before. "
+    "It is usually a label or an index that is out of range. Run on the CPU to see the line.",
+    r"does not support recvAnysource": "NCCL must know the sender. Give `recv` its `src`.",
     r"^NameError": "Ranks start fresh each time. They get the names that the notebook has "
     "defined, and nothing from an earlier %%ranks cell. Have you run the cells above?",
 }

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 ROOT = Path("/")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 DEFAULT_PORTS = (8888, 8000)  # JupyterLab, and the viewer
@@ -64,6 +62,8 @@ def core_share(ours: int) -> float:
 
 def available_memory() -> int:
     """Return bytes that new processes can take, within the machine and within the cgroup."""
+    import psutil  # here, so that `distlab --help` need not wait for it
+
     room = [psutil.virtual_memory().available]
     for folder in _cgroups("memory"):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -117,6 +118,8 @@ class _Recording:
         )
         self._torch.step_num = first_step
         self._running = ExitStack()
+        # torch 2.11 warns of this whenever there is a schedule. We have only one cycle.
+        warnings.filterwarnings("ignore", ".*Profiler clears events")
         self._running.enter_context(self._torch)
         if "horovod.torch" in sys.modules and private.HOROVOD_CALLS.works():
             from distlab.profiling import horovod_ranges

@@ -57,6 +57,9 @@ def run(
         # Under Slurm, the rendered script demands the GPUs that it asks for.
         extra += [] if site and on_gpus else [f"--device={'cuda' if on_gpus else 'cpu'}"]
         env = job.env | {ERROR_FILE: str(error_file)}
+        # The suite skips the step that would fill the job's own data folder.
+        if job.stage and "DISTLAB_DATA" in os.environ:
+            env["DISTLAB_DATA"] = os.environ["DISTLAB_DATA"]
         job = job.model_copy(update={"command": command + extra, "checkpoints": None, "env": env})
         problem = _through_slurm(job, ranks, on_gpus, site, log) if site else _here(job, ranks, log)
         if result.exists() and not problem:
