@@ -69,3 +69,17 @@ def test_a_profile_holds_kernels():
     (rank,) = summarize(distlab.launch(work, ranks=1).profiles["products"]).ranks
     assert rank.device == "GPU"
     assert rank.kernels
+
+
+def test_a_gpu_error_that_is_never_read_fails_the_run(pretending):
+    def fail():
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def work():
+        if pretending:
+            torch.cuda.synchronize = fail
+        else:
+            torch.nn.Embedding(3, 2).cuda()(torch.tensor([7], device="cuda"))
+
+    with pytest.raises(distlab.RunFailed, match="out of range"):
+        distlab.launch(work, ranks=1)

@@ -52,6 +52,9 @@ def run(
             parcel = shipping.unpack_call(packed[:])
         try:
             result = _call(parcel)
+            # A GPU reports an error only when it is waited for. Under NCCL, that could hang.
+            if device.type == "cuda" and (request.backend == "gloo" or len(request.devices) == 1):
+                torch.cuda.synchronize()
         finally:
             end_audit()
         report: object = wire.Returned(shipping.pack_result(result, parcel), stand_in.is_used())

@@ -28,7 +28,7 @@ def test_every_exercise_has_two_right_answers_and_two_wrong_ones():
     assert ANSWERS.keys() == set(CHECK_IDS)
     for lab in LABS:
         checks = importlib.import_module(f"distlab.course.labs.{lab.topic}.checks")
-        assert set(checks.EXERCISES) == set(lab.exercises)
+        assert tuple(checks.EXERCISES) == lab.exercises
     for answers in ANSWERS.values():
         assert len({answers.right, answers.also_right}) == 2
         assert len(answers.wrong) >= 2

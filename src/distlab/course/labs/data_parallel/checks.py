@@ -354,6 +354,14 @@ EXERCISES = {
             ),
         },
     ),
+    "evaluate": Exercise(
+        observe_evaluate,
+        judge_evaluate,
+        ranks=(2, 3),
+        cases=(23, 11, 7, 2),
+        symptoms={STUCK | DIFFERENT_CALLS: _NOT_EVERY_RANK},
+        on_nccl=True,
+    ),
     "average_bucket": Exercise(
         observe_average_bucket,
         judge_average_bucket,
@@ -371,14 +379,6 @@ EXERCISES = {
                 "Give it the gradient's shape before you copy it back.",
             ),
         },
-        on_nccl=True,
-    ),
-    "evaluate": Exercise(
-        observe_evaluate,
-        judge_evaluate,
-        ranks=(2, 3),
-        cases=(23, 11, 7, 2),
-        symptoms={STUCK | DIFFERENT_CALLS: _NOT_EVERY_RANK},
         on_nccl=True,
     ),
 }

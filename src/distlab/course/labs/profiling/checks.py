@@ -331,6 +331,7 @@ def judge_flop_utilisation(ranks: list[Seen]) -> None:
 
 EXERCISES = {
     "annotated_step": Exercise(observe_annotated_step, judge_annotated_step),
+    "make_batch": Exercise(observe_make_batch, judge_make_batch, cases=(100, 6, 1)),
     "exposed_time": Exercise(
         observe_exposed_time,
         judge_exposed_time,
@@ -343,7 +344,6 @@ EXERCISES = {
             "many",
         ),
     ),
-    "make_batch": Exercise(observe_make_batch, judge_make_batch, cases=(100, 6, 1)),
     "balance": Exercise(observe_balance, judge_balance, cases=((7, 2), (13, 3), (2, 4))),
     "accumulate": Exercise(observe_accumulate, judge_accumulate, ranks=(2, 3), cases=(3, 1)),
     "flop_utilisation": Exercise(observe_flop_utilisation, judge_flop_utilisation, cases=(7, 32)),
