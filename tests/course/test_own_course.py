@@ -57,6 +57,18 @@ def test_withheld_solutions_leave_no_checkpoint(workspace, course):
     assert "all_reduce(parts)" not in (workspace / "labs/50_means.ipynb").read_text()
 
 
+@pytest.mark.parametrize("saved", [True, False])
+def test_the_checkpoint_of_a_changed_solution_stays_if_it_is_the_learners(workspace, saved):
+    folder.install(workspace)
+    path = workspace / "solutions/02_collectives.ipynb"
+    copy = path.parent / ".ipynb_checkpoints/02_collectives-checkpoint.ipynb"
+    copy.parent.mkdir()
+    copy.write_text("my earlier notes" if saved else path.read_text())
+    path.write_text("my notes")
+    folder.install(workspace, solutions=False)
+    assert (path.read_text(), copy.exists()) == ("my notes", saved)
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "said"),
     [

@@ -68,6 +68,9 @@ class Docker(Runtime):
     def command(self, *arguments):
         return subprocess.check_output(["docker", *arguments], env=self.environment, text=True)
 
+    def shell(self, line, folder):
+        subprocess.run(line, shell=True, check=True, env=self.environment, cwd=folder)
+
     @contextmanager
     def volume(self, name=None):
         name = name or f"distlab-{uuid.uuid4().hex}"

@@ -97,21 +97,27 @@ def _install_file(
 
 def _withdraw_solutions(folder: Path, written: dict[str, str], changes: Changes) -> None:
     for name in [file for file in written if file.startswith(SOLUTIONS) and ".." not in file]:
-        path = folder / name
-        # Jupyter makes this copy as soon as a notebook is opened.
+        path, ours = folder / name, written[name]
+        # Jupyter makes this copy as soon as a notebook is opened, and again at each Ctrl-S.
         copy = path.parent / ".ipynb_checkpoints" / f"{path.stem}-checkpoint{path.suffix}"
+        is_changed = path.is_file() and not _holds(path, name, ours)
         with suppress(FileNotFoundError, NotADirectoryError):
-            copy.unlink()
+            if not is_changed or _holds(copy, name, ours):
+                copy.unlink()
         with suppress(OSError):
             copy.parent.rmdir()
+        if is_changed:
+            changes.stayed.append(name)
+            continue
         if path.is_file():
-            if path.is_symlink() or fingerprint(name, path.read_bytes()) != written[name]:
-                changes.stayed.append(name)
-                continue
             path.unlink()
         with suppress(OSError):  # it stops at the first folder that is not empty
             for parent in Path(name).parents[:-1]:
                 (folder / parent).rmdir()
+
+
+def _holds(path: Path, name: str, expected: str) -> bool:
+    return not path.is_symlink() and fingerprint(name, path.read_bytes()) == expected
 
 
 def restore(folder: Path, name: str, course: Course = OURS) -> Path | None:

@@ -150,3 +150,12 @@ def test_no_solution_needs_an_experiment(lab, tmp_path):
         kinds = {type(node).__name__ for _, node in attempt.answer.statements}
         assert kinds <= {"Import", "ImportFrom", "FunctionDef", "ClassDef", "Assign"}
         assert "distlab.launch(" not in attempt.answer.text
+
+
+def test_answers_in_a_lab_that_is_not_counted_get_a_note(tmp_path):
+    with zipfile.ZipFile(tmp_path / "ana.zip", "w") as archive:
+        archive.write(ROOT / "solutions/08_debugging.ipynb", "08_debugging.ipynb")
+        archive.write(ROOT / "labs/03_data_parallel.ipynb", "03_data_parallel.ipynb")
+    work = tasks.prepare(*learners.gather([tmp_path / "ana.zip"])[0], OURS.only(["02"]))
+    (note,) = work.notes
+    assert note.startswith("labs/08_debugging.ipynb has answers, but its lab is not counted")

@@ -11,9 +11,9 @@ from classes import RIGHT, answered, packed
 from distlab.core.findings import BadInput
 from distlab.course import hand_in, progress
 from distlab.course.classroom import entries, gradebook, learners, roster, tasks
-from distlab.course.classroom.finding import Account
 from distlab.course.classroom.grades import Graded
 from distlab.course.classroom.learners import Learner
+from distlab.course.classroom.routes import Account
 from distlab.course.syllabus import OURS
 from support import ROOT
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from distlab.course import progress
-from distlab.course.classroom.finding import Account, HandIn, Search
+from distlab.course.classroom import finding
+from distlab.course.classroom.hand_ins import HandIn
+from distlab.course.classroom.routes import Account
 from distlab.course.classroom.sheets import clock
 from distlab.course.syllabus import OURS, Course
 
@@ -28,16 +30,20 @@ class Learner:
 
 def gather(paths: Sequence[Path], course: Course = OURS) -> tuple[list[Learner], dict[str, str]]:
     """Return the learners, by name, and why each other file was left out."""
-    (search := Search(course)).add(paths)
+    found = finding.search(paths, course)
+    left_out = {each.source: each.why for each in found.left_out}
     groups: dict[object, list[HandIn]] = {}
-    for each in sorted(search.found, key=lambda each: each.made):
+    for each in sorted(found.hand_ins, key=lambda each: each.made):
         groups.setdefault(_owner(each, groups), []).append(each)
-    learners = [_learner(hand_ins, search.left_out) for hand_ins in groups.values()]
-    for account, sources in search.accounts.items():
+    learners = [_learner(hand_ins, left_out) for hand_ins in groups.values()]
+    unusable = {each.account: each for each in found.left_out[::-1] if each.account}
+    for account, first in unusable.items():
         if ("account", account.id) not in groups:
-            note = f"Nothing that they handed in can be used. {search.left_out[sources[0]]}"
-            learners.append(Learner(account.name, sources[0], {}, "", account.id, account, (note,)))
-    return _told_apart(_with_shared_ids(learners)), search.left_out
+            note = f"Nothing that they handed in can be used. {first.why}"
+            learners.append(
+                Learner(account.name, first.source, {}, "", account.id, account, (note,))
+            )
+    return _told_apart(_with_shared_ids(learners)), left_out
 
 
 def served_labs(learners: Sequence[Learner], course: Course) -> Course:

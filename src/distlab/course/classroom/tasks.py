@@ -56,6 +56,8 @@ def prepare(learner: Learner, course: Course) -> Work:
             copies.setdefault(lab, []).append(name)
             if any("### BEGIN SOLUTION" in cell for cell in notebook.cells):
                 work.notes.append(f"{name} has the markers of a solved notebook.")
+        elif lab and _has_answers(lab, Code(notebook.cells)):
+            work.notes.append(f"{name} has answers, but its lab is not counted. See --labs.")
         elif not lab and any("distlab.check(" in cell for cell in notebook.cells):
             work.notes.append(f"{name} has checks that are not in this course.")
     for lab in course.labs:
@@ -94,6 +96,13 @@ def _find(work: Work, check_id: str, wanted: str, names: list[str]) -> None:
         work.attempts[check_id] = list(found.values())[::-1]
     else:
         work.verdicts[check_id] = verdict
+
+
+def _has_answers(lab: Lab, code: Code) -> bool:
+    work = Work(code={lab.path: code})
+    for check_id in lab.check_ids:
+        _find(work, check_id, _expression(lab, check_id), [lab.path])
+    return bool(work.attempts)
 
 
 def _expression(lab: Lab, check_id: str) -> str:
