@@ -101,6 +101,20 @@ def test_a_slow_first_batch_and_buffered_sends_under_nccl_only_get_a_note(launch
     assert "batch_isend_irecv" in said
 
 
+@pytest.mark.parametrize(
+    ("peers", "code"), [((1, 0), "deadlock"), ((None, None), "rank-exception")]
+)
+def test_nccls_internal_error_is_a_deadlock_only_if_messages_cross(peers, code, launch):
+    source = f"""
+    if (peer := {peers}[rank]) is not None: nccl["state"].kept = dist.isend(gpu(), peer)
+    dist.barrier()
+    raise RuntimeError("ncclInternalError: Internal check failed.")
+    """
+    with pytest.raises(distlab.RunFailed) as failure:
+        launch(Program(source), nccl.PRETEND, env={"BACKEND": nccl.MIXED})
+    assert [finding.code for finding in failure.value.findings] == [code]
+
+
 def test_a_wait_for_the_gpu_is_known_by_its_call_and_by_standing_still():
     class Lock(threading._CRLock):
         item = to = sleep = threading._CRLock.acquire  # compiled, and with no GIL while it waits

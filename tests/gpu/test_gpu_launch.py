@@ -73,15 +73,57 @@ def test_a_profile_holds_kernels():
     assert rank.kernels
 
 
-def test_a_gpu_error_that_is_never_read_fails_the_run(pretending):
-    def fail():
-        raise RuntimeError("CUDA error: device-side assert triggered")
-
+@pytest.mark.real
+def test_a_planted_allocation_is_the_peak_in_its_span():
     def work():
-        if pretending:
-            torch.cuda.synchronize = fail
-        else:
-            torch.nn.Embedding(3, 2).cuda()(torch.tensor([7], device="cuda"))
+        kept = torch.ones(100_000_000, dtype=torch.uint8, device=distlab.device())
+        with distlab.profile("planted", steps=3, warmup=2, memory=True) as profiler:
+            for _ in range(5):
+                with distlab.span("small"):
+                    kept.clone()
+                with distlab.span("large"):
+                    kept.repeat(4)
+                profiler.step()
+        return torch.cuda.max_memory_allocated()
 
+    run = distlab.launch(work, ranks=1)
+    memory = summarize(run.profiles["planted"]).ranks[0].memory
+    assert (memory.device, memory.span, memory.operator) == ("GPU 0", "large", "aten::repeat")
+    assert memory.peak_bytes == run.results[0] == pytest.approx(500_000_000, rel=0.01)
+
+
+def test_a_model_comes_back_whole():
+    def work():
+        model = torch.nn.Linear(1000, 1000).to(distlab.device())
+        return model, model.weight.double().sum().item()
+
+    ((model, total),) = distlab.launch(work, ranks=1).results
+    assert model.weight.device.type == "cpu"
+    assert model.weight.double().sum().item() == pytest.approx(total)
+
+
+UNREAD = """
+import os, distlab, torch, torch.distributed as dist
+torch.cuda.set_device(device := distlab.device())
+if not dist.is_initialized(): dist.init_process_group("nccl")
+dist.all_reduce(torch.ones(1, device=device))
+table, index = torch.nn.Embedding(3, 2).to(device), torch.tensor([0, 7], device=device)
+if "PRETEND_GPUS" in os.environ:
+    def fail(_): raise RuntimeError("CUDA error: device-side assert triggered")
+    torch.cuda.synchronize = fail
+elif dist.get_rank() == 0:
+    table(index[:1])
+    torch.cuda._sleep(2 * 10**9)  # so the error comes after the program's end
+    table(index[1:])
+"""
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.gpus(2))])
+@pytest.mark.parametrize("as_script", [False, True])
+def test_a_gpu_error_that_is_never_read_fails_the_run(ranks, as_script, run_script, tmp_path):
+    (script := tmp_path / "train.py").write_text(UNREAD)
     with pytest.raises(distlab.RunFailed, match="out of range"):
-        distlab.launch(work, ranks=1)
+        if as_script:
+            run_script(ranks, script)
+        else:
+            distlab.launch(lambda: exec(UNREAD, {}), ranks=ranks)

@@ -65,3 +65,12 @@ def test_a_slow_healthy_program_is_left_in_peace(gpus, tmp_path, capsys):
     (path := tmp_path / "train.py").write_text(PRELUDE + PROGRAMS["healthy"])
     assert launch(path) == []
     assert "deadlock" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("call", ["send", "recv"])
+def test_first_messages_that_cross_are_explained(call, gpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLD", "1")
+    (path := tmp_path / "train.py").write_text(f"{PRELUDE}dist.{call}(gpu(LARGE), peer)\n")
+    (finding,) = launch(path)
+    assert finding["code"] == "deadlock", finding
+    assert "batch_isend_irecv" in finding["fix"]

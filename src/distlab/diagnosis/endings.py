@@ -59,6 +59,11 @@ def is_echo(error: Raised) -> bool:
     return bool(_ECHO.search(error.text))
 
 
+def is_nccl_internal(error: Raised) -> bool:
+    """Return whether NCCL blames itself, as it does when two ranks' first messages cross."""
+    return "ncclInternalError" in error.text or "internal error - please report" in error.text
+
+
 def explain_failure(states: Sequence[RankState], oom_kills: int = 0) -> list[Finding]:
     """Explain ranks that died or raised. `oom_kills` is the kernel's count for just now."""
     dead = [

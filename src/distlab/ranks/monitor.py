@@ -104,6 +104,16 @@ class Monitor:
         left = stalls.left_on_gpu(self._ledger, None)
         return disagreements.note_crossed(left, self._size, locate) if left else None
 
+    def crossed_at_setup(self) -> list[Finding]:
+        """Explain ranks whose oldest open NCCL messages wait for each other."""
+        waiting = {
+            rank: stalls.Wait(entry.call.site, (entry,), 0.0)
+            for rank in range(self._size)
+            for entry in reversed(self._ledger.pending(rank))
+            if entry.call.pairwise
+        }
+        return self._explain(stalls.stuck(waiting, set(), set()), set())
+
     def deserted(self, cut_off: Set[int]) -> list[Finding]:
         """Explain lost connections, if a healthy rank left while these ranks waited for it."""
         stuck = {}

@@ -47,6 +47,7 @@ class _Rank:
     gate: output.FloodGate
     splitters: dict[output.Stream, output.LineSplitter] = field(default_factory=dict)
     returned: bool = False
+    used_gpu: bool = False
     raised: Raised | None = None
     exit_code: int | None = None
 
@@ -166,6 +167,8 @@ class _Launch:
 
         self._wait(over, timeout, patient)
         self._monitor.catch_up()
+        if all(rank.returned for rank in self._ranks) and not self._monitor.mismatch():
+            self._wait_for_gpus(over, timeout, patient)
         if self._told_to_end and (any_failed() or not all_settled()):
             raise self._interruption()
         if any_failed() or self._monitor.mismatch():
@@ -180,7 +183,7 @@ class _Launch:
             raise self._failure([endings.explain_timeout(self._states(), timeout or 0)])
         for rank in self._ranks:
             with suppress(ConnectionError):
-                rank.channel.send("leave")
+                rank.channel.send(wire.LEAVE)
         self._wait(lambda: all(rank.exit_code is not None for rank in self._ranks), EXIT_SECONDS)
         self._monitor.catch_up()
         # Ranks that were told to end may rightly leave in the middle of a step.
@@ -190,6 +193,24 @@ class _Launch:
             if note := self._monitor.crossed():
                 self._observer.waiting(note)
         return self._audited()
+
+    def _wait_for_gpus(
+        self, over: Callable[[], bool], timeout: float | None, patient: bool
+    ) -> None:
+        """Let the ranks wait for their GPUs, since a GPU reports an error only when asked."""
+        busy = [rank for rank in self._ranks if rank.used_gpu and rank.exit_code is None]
+        if not busy or self._told_to_end or self._monitor.left_on_gpu():
+            return
+        for rank in busy:
+            rank.returned = False
+            with suppress(ConnectionError):
+                rank.channel.send(wire.WAIT_FOR_GPU)
+        # Sends that cross may never end, and then diagnosis can't always be sure that they won't.
+        crossed = self._monitor.crossed()
+        self._wait(over, EXIT_SECONDS if crossed else timeout, patient)
+        if crossed and not over():
+            for rank in busy:
+                rank.returned = True
 
     def results(self, unpack: Callable[[BinaryIO], Any]) -> list[Any]:
         """Open each result, and free its file at once: a result may be a whole model."""
@@ -220,6 +241,9 @@ class _Launch:
         if all(state.raised and endings.is_echo(state.raised) for state in failed) and (
             found := mismatch or self._monitor.deserted({state.rank for state in failed})
         ):
+            return found
+        refused = any(state.raised and endings.is_nccl_internal(state.raised) for state in failed)
+        if refused and (found := self._monitor.crossed_at_setup()):
             return found
         # A mismatch comes first: numbers that were paired wrongly can make any later line raise.
         found = endings.explain_failure(states, host.oom_kills() - self._oom_kills[0])
@@ -320,7 +344,7 @@ class _Launch:
             elif isinstance(message, Raised):
                 rank.raised = replace(message, frames=stacks.annotate(message.frames))
             else:
-                rank.returned = True
+                rank.returned, rank.used_gpu = True, message.used_gpu
                 self._observer.finished(rank.number)
         return messages is not None
 

@@ -51,6 +51,12 @@ class Returned:
     """A rank tells the caller that its function has returned, and the result is in its file."""
 
     on_stand_in: bool
+    #: It has queued work on a GPU, which may yet fail.
+    used_gpu: bool = False
+
+
+#: The caller's orders to a rank that has returned. It answers the first with a new report.
+WAIT_FOR_GPU, LEAVE = "wait for the GPU", "leave"
 
 
 class Channel:

@@ -52,14 +52,11 @@ def run(
             parcel = shipping.unpack_call(packed[:])
         try:
             result = _call(parcel)
-            # A GPU reports an error only when it is waited for. Under NCCL, that could hang.
-            if device.type == "cuda" and (request.backend == "gloo" or len(request.devices) == 1):
-                torch.cuda.synchronize()
         finally:
             end_audit()
         with os.fdopen(result_file, "wb") as file:
             shipping.pack_result(result, parcel, file)
-        report: object = wire.Returned(stand_in.is_used())
+        report: object = wire.Returned(stand_in.is_used(), bool(_used_gpus()))
     except BaseException as error:
         report = failures.describe(error)
     _flush_files()
@@ -67,7 +64,8 @@ def run(
         channel.send(report)
         gpu_waits.finished = True
         # If we left now, slower ranks would see a reset connection and get the blame.
-        channel.receive()
+        while channel.receive() == wire.WAIT_FOR_GPU:
+            channel.send(_wait_for_gpus())
     # No destroy_process_group(): with a DDP model still alive it sometimes hangs.
     atexit._run_exitfuncs()
     _flush_files()
@@ -80,6 +78,21 @@ def _call(parcel: shipping.Parcel) -> object:
         if leaving.code:
             raise
         return None
+
+
+def _used_gpus() -> list[int]:
+    # To wait for any other would take memory on it.
+    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    return [index for index in range(count) if torch.cuda.max_memory_reserved(index)]
+
+
+def _wait_for_gpus() -> object:
+    try:
+        for index in _used_gpus():
+            torch.cuda.synchronize(index)
+    except RuntimeError as error:
+        return failures.describe(error)
+    return wire.Returned(stand_in.is_used())
 
 
 def _connect(messages: int, given: int, output: int, errors: int, stack: int) -> wire.Channel:
