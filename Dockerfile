@@ -49,6 +49,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends libnss-myhostna
 COPY --from=course /staged/opt/distlab /opt/distlab
 # Any user id may run the image, and a new volume inherits these modes.
 RUN DISTLAB_WORKSPACE=/workspace /opt/distlab/bin/python -m distlab.server.workspace \
+    && touch /workspace/.distlab/unserved \
     && useradd --uid 1000 --create-home --shell /bin/bash learner \
     && chown -R learner:learner /workspace \
     && chmod -R a+rwX /workspace

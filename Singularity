@@ -29,6 +29,7 @@ From: {{ BASE_IMAGE }}
     sh /source/container/horovod.sh
     sh /source/container/course.sh
     DISTLAB_WORKSPACE=/workspace /opt/distlab/bin/python -m distlab.server.workspace
+    touch /workspace/.distlab/unserved
     chmod -R a+rwX /workspace
     rm -rf /source /built /staged
 

@@ -47,6 +47,19 @@ def test_chosen_labs_lead_to_each_other_and_nothing_is_deleted(workspace, capsys
         choice.asked(None, "02,33")
 
 
+def test_an_images_own_copy_gives_way_to_the_choice_once(workspace):
+    folder.install(workspace)
+    (workspace / folder.UNSERVED).touch()
+    (workspace / "labs/03_data_parallel.ipynb").write_text("mine")
+    for labs in ("02,08", "02"):
+        folder.install(workspace, choice.asked(None, labs))
+        assert [path.name[:2] for path in sorted(workspace.glob("labs/*.ipynb"))] == [
+            "02",
+            "03",
+            "08",
+        ]
+
+
 def test_withheld_solutions_leave_no_checkpoint(workspace, course):
     folder.install(workspace, choice.load(course))
     for path in list(workspace.glob("solutions/*.ipynb")):

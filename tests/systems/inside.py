@@ -6,9 +6,10 @@ import sys
 import nbformat
 from nbclient import NotebookClient
 
+from distlab.course import choice
 from distlab.server import workspace
 
-folder, _ = workspace.prepare(None)
+folder, _ = workspace.prepare(None, choice.asked(None, None))
 for name in sys.argv[1:]:
     os.environ["DISTLAB_STRICT"] = "1" * name.startswith("solutions/")
     notebook = nbformat.read(folder / name, 4)

@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -19,6 +20,8 @@ from distlab.course.manifest import Manifest
 from distlab.course.syllabus import OURS, Course, course_root
 
 UPDATES = "updates"
+#: Marks the copy that an image is built with, until it is first served. No learner has had it yet.
+UNSERVED = f"{STATE_FOLDER}/unserved"
 SOLUTIONS = ("solutions/", f"{UPDATES}/solutions/")
 
 
@@ -65,7 +68,11 @@ def install(folder: Path, course: Course = OURS, solutions: bool = True) -> Chan
                     if solutions or not name.startswith(SOLUTIONS):
                         _install_file(folder, name, content, written, changes)
                 if not solutions:
-                    _withdraw_solutions(folder, written, changes)
+                    withheld = [name for name in written if name.startswith(SOLUTIONS)]
+                    changes.stayed = _withdraw(folder, withheld, written)
+                if (folder / UNSERVED).exists():
+                    _withdraw(folder, written.keys() - files.keys(), written)
+                    (folder / UNSERVED).unlink()
             finally:
                 manifest.write(folder, Manifest(written, str(course.folder or ""), labs))
     except OSError as error:
@@ -95,8 +102,10 @@ def _install_file(
     written[name] = new
 
 
-def _withdraw_solutions(folder: Path, written: dict[str, str], changes: Changes) -> None:
-    for name in [file for file in written if file.startswith(SOLUTIONS) and ".." not in file]:
+def _withdraw(folder: Path, names: Iterable[str], written: dict[str, str]) -> list[str]:
+    """Delete those of these files that are as we wrote them, and return the others."""
+    stayed = []
+    for name in (name for name in names if ".." not in name and not name.startswith("/")):
         path, ours = folder / name, written[name]
         # Jupyter makes this copy as soon as a notebook is opened, and again at each Ctrl-S.
         copy = path.parent / ".ipynb_checkpoints" / f"{path.stem}-checkpoint{path.suffix}"
@@ -107,13 +116,14 @@ def _withdraw_solutions(folder: Path, written: dict[str, str], changes: Changes)
         with suppress(OSError):
             copy.parent.rmdir()
         if is_changed:
-            changes.stayed.append(name)
+            stayed.append(name)
             continue
         if path.is_file():
             path.unlink()
         with suppress(OSError):  # it stops at the first folder that is not empty
             for parent in Path(name).parents[:-1]:
                 (folder / parent).rmdir()
+    return stayed
 
 
 def _holds(path: Path, name: str, expected: str) -> bool:
