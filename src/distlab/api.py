@@ -7,9 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from distlab.core.findings import briefly_interrupted
+from distlab.diagnosis.compare.verdict import Comparison
 from distlab.grading.verdict import Verdict
 from distlab.notebook.launching import Run, launch_as
-from distlab.ranks import launcher
+from distlab.notebook.notices import show_report
+from distlab.ranks import comparing, launcher
+from distlab.ranks.observers import Printer
 
 if TYPE_CHECKING:
     from distlab.health.advice import Report
@@ -39,6 +42,29 @@ def launch(
         ranks, engine, device, timeout, env={} if env is None else env, link=link, audit=audit
     )
     return launch_as(getattr(fn, "__name__", "run"), fn, args, options)
+
+
+@briefly_interrupted()
+def compare(
+    fn: Callable[..., Any],
+    *args: Any,
+    ranks: int = 2,
+    steps: int = comparing.STEPS,
+    engine: str = "torch",
+    device: str = "auto",
+    timeout: float | None = None,
+    env: Mapping[str, object] | None = None,
+) -> Comparison:
+    """Show whether the training in `fn(*args)` computes on `ranks` ranks what it does on one.
+
+    It runs for `steps` optimizer steps on the ranks, and again in one process with their batches
+    joined. The result is true if gradients and learning rates agree, and otherwise has `findings`.
+    Raises ValueError if the two can't be compared. The other options are those of `launch`.
+    """
+    options = launcher.Options(ranks, engine, device, timeout, env={} if env is None else env)
+    comparison = comparing.compare_function(fn, args, options, steps, Printer())
+    show_report(comparison.findings, *comparison.summary())
+    return comparison
 
 
 @briefly_interrupted()

@@ -36,9 +36,17 @@ def report(folder):
 
 
 @pytest.mark.reference
-def test_the_shared_cases():
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "faults",
+        *(pytest.param(f"cases/{name}", marks=pytest.mark.long) for name in ("audit", "compare")),
+    ],
+)
+def test_the_shared_cases(folder):
     environment = {**os.environ, "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
-    subprocess.run([sys.executable, reference_data("faults/check.py")], env=environment, check=True)
+    command = [sys.executable, reference_data("faults/check.py"), reference_data(folder)]
+    subprocess.run(command, env=environment, check=True)
 
 
 SEEN = """

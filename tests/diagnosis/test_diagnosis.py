@@ -1,6 +1,5 @@
 """Diagnosis and the audit, on real ranks. tests/programs/ has the cases."""
 
-import textwrap
 import threading
 import time
 
@@ -10,45 +9,7 @@ import torch
 import distlab
 from distlab.core.findings import BadInput
 from distlab.probes import gpu_waits, journal
-from programs import HOROVOD, PRELUDE, Program, healthy, loud, nccl, silent
-from support import need_horovod
-
-
-@pytest.fixture
-def launch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(program, prelude="", **options):
-        if program.engine == "horovod":
-            need_horovod()
-        prelude += HOROVOD * (program.engine == "horovod")
-        source = PRELUDE + prelude + textwrap.dedent(program.source)
-        (path := tmp_path / "train.py").write_text(source)
-
-        def work():
-            exec(compile(source, str(path), "exec"), names := {})
-            return names.get("result")
-
-        options |= {
-            "ranks": program.ranks,
-            "engine": program.engine,
-            "timeout": 60,
-        }
-        return distlab.launch(work, device="cpu", **options)
-
-    return run
-
-
-def assert_explains(findings, program, path):
-    said = "\n\n".join(map(str, findings))
-    print(said)
-    assert [finding.code for finding in findings] == [program.code]
-    assert [words for words in program.says if words not in said] == []
-    marked = {n for n, line in enumerate(path.read_text().splitlines(), 1) if line.endswith("# <-")}
-    named = {location.line for location in findings[0].locations if location.file == "train.py"}
-    assert named
-    assert marked <= named
-    assert findings[0].fix
+from programs import Program, assert_explains, healthy, loud, nccl, silent
 
 
 @pytest.mark.parametrize("name", loud.PROGRAMS)
@@ -69,6 +30,17 @@ def test_a_silent_fault_needs_the_audit(name, launch, tmp_path):
 def test_a_healthy_program_is_left_in_peace(name, launch, capsys):
     assert launch(healthy.PROGRAMS[name], audit=True).findings == []
     assert "audit has stopped" not in capsys.readouterr().err
+
+
+def test_the_summary_lists_what_was_seen_and_no_step_earns_no_tick(launch, capsys):
+    launch(Program("DDP(net)(batch()).sum().backward()"), audit=True)
+    assert (said := capsys.readouterr().out).startswith("i The audit saw no optimizer step")
+    assert "✓" not in said
+    launch(Program("fit(fully_shard(net), sgd(net))"), audit=True)
+    headline, checked, unseen = capsys.readouterr().out.splitlines()
+    assert headline == "✓ The audit found nothing, in 6 steps"
+    assert all(code in checked for code in ("learning-rates-differ", "data-not-sharded"))
+    assert all(code in unseen for code in ("replicas-diverged", "validation-leak", "shared-write"))
 
 
 @pytest.mark.parametrize("name", nccl.FAULTS)
@@ -212,7 +184,7 @@ def test_watching_changes_no_result(launch):
 def test_a_cell_shows_its_audit_and_its_deadlock(kernel):
     output = kernel.run("%%ranks 2 --audit\ndist.all_reduce(torch.ones(2 + rank, 3 - rank))")
     assert "different shapes" in output.shown
-    assert "found nothing" in kernel.run("%%ranks 2 --audit\ndist.barrier()").shown
+    assert "no optimizer step" in kernel.run("%%ranks 2 --audit\ndist.barrier()").shown
     error = kernel.run("%%ranks 2 --device cpu\n\ndist.recv(torch.ones(1), 1 - rank)").error
     assert "(deadlock)" in error
     assert "line 3  dist.recv(torch.ones(1), 1 - rank)" in error

@@ -152,6 +152,128 @@ SOURCES = {
         hvd.barrier()
         hvd.shutdown()
         """,
+    "a loss scaler that overflows, and a step skipped by hand": """
+        for fused in (False, True):
+            model = DDP(copy.deepcopy(net))
+            optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
+            scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, backoff_factor=2.0**-40)
+            for _ in range(4):
+                scaler.scale(1e4 * model(batch()).sum()).backward()
+                scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+        for count in range(3):
+            (model(batch()).sum() * (torch.nan if (rank, count) == (1, 1) else 1)).backward()
+            if nn.utils.clip_grad_norm_(model.parameters(), 1).isfinite(): optimizer.step()
+            optimizer.zero_grad()
+        """,
+    "infinity as a mask, and as the best loss so far": """
+        net.mask = nn.Parameter(torch.tensor([0, -torch.inf]), requires_grad=False)
+        optimizer = sgd(model := DDP(net))
+        for _ in range(3):
+            dist.all_reduce(torch.full([9], torch.inf))
+            step(model, optimizer, batch())
+        """,
+    "an ensemble, and a search over learning rates": """
+        fit(net, sgd(net, 0.01 / (1 + rank)), DataLoader(data, 16))
+        torch.manual_seed(rank)
+        fit(model := nn.Linear(8, 1), sgd(model), DataLoader(data, 16))
+        """,
+    "local SGD on one number, with no wrapper": """
+        optimizer = sgd(model := nn.Linear(1, 1, bias=False))
+        for count in range(1, 6):
+            step(model, optimizer, batch()[:, :1])
+            if count == 4: dist.all_reduce(model.weight.data.div_(size))
+        """,
+    "torch's local SGD, stopped before it averages": """
+        from torch.distributed.algorithms.ddp_comm_hooks import post_localSGD_hook as local
+        optimizer = sgd(model := DDP(net))
+        state = local.PostLocalSGDState(None, dist.new_subgroups(1)[0], 1)
+        model.register_comm_hook(state, local.post_localSGD_hook)
+        for _ in range(3): step(model, optimizer, batch())
+        """,
+    "an idle optimizer, an early step, a closure and master weights": """
+        frozen, model = sgd(net[0].requires_grad_(False)), DDP(net)
+        masters = [it.detach().clone().requires_grad_() for it in net[2].parameters()]
+        (optimizer := torch.optim.SGD(masters)).step()
+        def closure():
+            model(batch()).sum().backward()
+            for master, it in zip(masters, net[2].parameters()):
+                master.grad, it.grad = it.grad, None
+        for _ in range(4):
+            optimizer.step(closure), frozen.step(), optimizer.zero_grad()
+            for master, it in zip(masters, net[2].parameters()): it.data.copy_(master)
+        """,
+    "updates by hand, beside an optimizer that only carries the schedule": """
+        model, carrier = DDP(net), torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+        for _ in range(4):
+            model(batch()).sum().backward()
+            for it in net.parameters(): it.data -= 0.01 * it.grad
+            carrier.step()
+        """,
+    "ZeRO by hand": """
+        model, mine = DDP(net), list(net.parameters())[rank::size]
+        optimizer = torch.optim.Adam(mine)
+        for _ in range(3):
+            step(model, optimizer, batch())
+            for number, it in enumerate(net.parameters()): dist.broadcast(it.data, number % size)
+        """,
+    "parameters that DDP is told to ignore, and one averaged by hand": """
+        DDP._set_params_and_buffers_to_ignore_for_model(net, ["2.weight", "2.bias"])
+        model, scale = DDP(net), nn.Parameter(torch.ones(1))
+        optimizer = torch.optim.SGD([*net.parameters(), scale])
+        for _ in range(3):
+            (model(batch()) * scale).sum().backward()
+            dist.all_reduce(scale.grad)
+            optimizer.step()
+        """,
+    "an expert on each rank, with its own learning rate": """
+        from torch.distributed.nn.functional import all_to_all_single
+        router, expert = DDP(net[0]), nn.Linear(8, 8)
+        groups = [{"params": router.parameters()}, {"params": expert.parameters(), "lr": rank / 9}]
+        optimizer = torch.optim.SGD(groups)
+        route = lambda x: all_to_all_single(torch.empty(size, 8), x[:size])
+        for _ in range(3): step(lambda x: route(expert(route(router(x)))), optimizer, batch())
+        """,
+    "a head split by class, and a later model of each rank's own": """
+        from torch.distributed.nn.functional import all_gather
+        torch.manual_seed(rank)
+        body, head = DDP(net[0]), nn.Linear(8, 2)
+        optimizer = torch.optim.SGD([*body.parameters(), *head.parameters()])
+        for _ in range(3): step(lambda x: head(torch.cat(all_gather(body(x)))), optimizer, batch())
+        step(mine := nn.Linear(8, 1), sgd(mine), batch())
+        """,
+    "one split on all ranks, and the training set scored too": """
+        train, test = random_split(data, [72, 24])
+        fit(model := DDP(net), sgd(model), shard(train))
+        for part in (test, train): score(net, DataLoader(part, 8))
+        score(net, DataLoader(train, 8, sampler=range(rank, 72, size)))
+        if rank == 0: score(net, DataLoader(Subset(train, range(30)), 8))
+        """,
+    "each rank splits its own data": """
+        mine = TensorDataset(torch.randn(96, 8, generator=own), data.tensors[1])
+        train, test = random_split(mine, [64, 32], own)
+        fit(model := DDP(net), sgd(model), DataLoader(train, 8))
+        score(net, DataLoader(test, 8))
+        """,
+    "streams that are split, or drawn at random": """
+        optimizer = sgd(model := DDP(net))
+        split = Stream(lambda worker: range(2 * rank + worker.id, 96, 2 * size))
+        drawn = Stream(lambda worker: torch.randint(12, [64]) + 12 * rank)
+        for stream in (split, drawn): fit(model, optimizer, DataLoader(stream, 8, num_workers=2))
+        """,
+    "files that ranks may share, as for a checkpoint": """
+        import filelock
+        torch.save(net, f"part-{rank}"), os.replace(f"part-{rank}", "whole")
+        with filelock.FileLock("turn"), open("log", "a") as log, open(os.devnull, "w"):
+            log.write("x")
+        """,
+    "compiled steps": """
+        torch._dynamo.config.fail_on_recompile_limit_hit = True
+        optimizer = sgd(model := DDP(net))
+        compiled = torch.compile(step, backend="aot_eager")
+        for x, y in shard(batch_size=1): compiled(model, optimizer, x, y)
+        whole = torch.compile(lambda x: net(x), backend="eager", fullgraph=True)
+        for x, _ in shard(): whole(x).sum().backward()
+        """,
 }
 
 PROGRAMS = {name: Program(source, ranks=3) for name, source in SOURCES.items()}

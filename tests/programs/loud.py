@@ -218,4 +218,75 @@ PROGRAMS = {
         """,
         "rank-missing",
     ),
+    "FSDP: an extra batch": Program(
+        """
+        optimizer = sgd(fully_shard(net))
+        for _ in range(2 + rank): step(net, optimizer, batch())  # <-
+        dist.barrier()  # <-
+        """,
+        MISMATCH,
+        ("numbers of batches", "sharded"),
+        avoids=("join",),
+    ),
+    "FSDP: an idle expert is skipped": Program(
+        """
+        for layer in (net[0], net[2]): fully_shard(layer)
+        x = net[0](batch())
+        (net[2](x) if rank else x).sum().backward()  # <-
+        """,
+        MISMATCH,
+        ("same sharded modules",),
+        avoids=("numbers of batches",),
+    ),
+    "an idle expert returns a new tensor": Program(
+        """
+        from torch.distributed.nn.functional import all_to_all_single
+        sent, received, x = [4, 0], [4 - 4 * rank] * 2, (router := DDP(net[0]))(batch())
+        tokens = all_to_all_single(torch.empty(sum(received), 8), x, received, sent)
+        tokens = tokens.tanh() if len(tokens) else torch.empty(0, 8)
+        (x + all_to_all_single(torch.empty(4, 8), tokens, sent, received)).sum().backward()  # <-
+        """,
+        MISMATCH,
+        ("same graph",),
+        avoids=("numbers of batches",),
+    ),
+    "an idle expert skips its all_to_all": Program(
+        """
+        x = (router := DDP(net))(batch())
+        if rank == 0: dist.all_to_all_single(torch.ones(2), torch.ones(2))  # <-
+        x.sum().backward()  # <-
+        """,
+        MISMATCH,
+        ("nothing to send",),
+        avoids=("numbers of batches",),
+    ),
+    "averaged by hand, but for an idle expert": Program(
+        """
+        net[2 * rank](batch()).sum().backward()
+        for it in net.parameters():
+            if it.grad is not None: dist.all_reduce(it.grad)  # <-
+        """,
+        MISMATCH,
+        ("Send zeros",),
+        avoids=("numbers of batches", "pad"),
+    ),
+    "DDP with buffers: an extra batch": Program(
+        """
+        optimizer = sgd(model := DDP(nn.Sequential(nn.BatchNorm1d(8), net)))
+        for _ in range(3 + rank): step(model, optimizer, batch())  # <-
+        dist.barrier()
+        """,
+        MISMATCH,
+        ("model.join()",),
+    ),
+    "DDP with buffers, evaluated on one rank": Program(
+        """
+        step(model := DDP(nn.Sequential(nn.BatchNorm1d(8), net)), sgd(model), batch())
+        if rank == 0: score(model, [data[:4]])  # <-
+        dist.barrier()
+        """,
+        MISMATCH,
+        ("model.module",),
+        avoids=("numbers of batches",),
+    ),
 }

@@ -20,6 +20,7 @@ def step():
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
     for batch in torch.utils.data.DataLoader([torch.tensor([torch.distributed.get_rank() + 1.0])]):
         model(batch).sum().backward()
+    torch.optim.SGD(model.parameters()).step()
     return model.module.weight.grad.flatten().tolist()
 
 

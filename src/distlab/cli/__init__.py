@@ -7,6 +7,7 @@ import typer
 
 from distlab.cli import (
     classroom,
+    compare,
     course,
     data,
     doctor,
@@ -47,8 +48,9 @@ app.command()(serve.serve)
 app.command()(restore.restore)
 app.command()(doctor.doctor)
 app.command()(topology.topology)
-# What follows the first argument of these two is not ours.
+# What follows the first argument of these is not ours.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command(context_settings={"allow_interspersed_args": False})(compare.compare)
 app.command(context_settings={"allow_interspersed_args": False})(local.local)
 app.command()(train.train)
 app.command()(evaluate.evaluate)

@@ -1,6 +1,6 @@
 """The one shape of a diagnosis, and the errors that carry one to the user."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -62,6 +62,15 @@ def name_ranks(ranks: Iterable[int]) -> str:
         run = [rank for _, rank in pairs]
         spans += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
     return f"{'rank' if len(ordered) == 1 else 'ranks'} {', '.join(spans)}"
+
+
+def by_rank(values: Mapping[int, str]) -> str:
+    """Say "rank 0: a; ranks 1, 2: b", or nothing if all agree."""
+    ranks: dict[str, list[int]] = {}
+    for rank, value in values.items():
+        ranks.setdefault(value, []).append(rank)
+    said = "; ".join(f"{name_ranks(who)}: {value}" for value, who in ranks.items())
+    return said if len(ranks) > 1 else ""
 
 
 def location_rows(locations: Sequence[Location]) -> list[str]:

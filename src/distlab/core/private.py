@@ -114,6 +114,7 @@ next_batch = Name("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__")
 tree_leaves = Name("torch.utils._pytree:tree_leaves")
 fsdp_state = Name("torch.distributed.fsdp:FSDPModule._get_fsdp_state")
 AUDIT = Feature("the audit can't run", *_JOURNAL, next_indices, next_batch, tree_leaves)
+COMPARISON = Feature("runs can't be compared", *_JOURNAL, tree_leaves)
 FSDP_AUDIT = Feature("the audit can't examine a sharded model's data", fsdp_state)
 
 unbox_work = Name("torch.distributed:Work.unbox")
@@ -141,11 +142,16 @@ KERNELS = Feature("checks can't watch a matrix product", keys_after, backend_sel
 create_store = Name("torch.distributed.rendezvous:_create_c10d_store")
 SCRIPT_PORT = Feature("a script must not set MASTER_ADDR or MASTER_PORT", create_store)
 
+SPAWNING = Feature("a script can't start ranks of its own", create_store, make_group)
+
 start_worker = Name("torch.utils.data._utils.signal_handling:_set_worker_signal_handlers")
 WORKER_SIGNALS = Feature("torchrun's signals also end a DataLoader's workers", start_worker)
 
 write_count = Name("torch:Tensor._version")
 WRITE_COUNT = Feature("a cell is not told that another cell trained a copy", write_count)
+
+skip_code = Name("torch._dynamo.eval_frame:skip_code")
+UNCOMPILED = Feature("torch.compile may also compile our wrappers", skip_code)
 
 compiler = Name("torch._dynamo:")
 PRELOAD = Feature("each launch is slower", compiler)
@@ -163,6 +169,9 @@ CULPRITS = Feature("a global variable that can't be sent is not named", function
 PICKLER_NAMESPACES = "globals_ref"
 HOROVOD_PARAMETER_NAMES = "_parameter_names"
 COMPILED_MODULE = "_orig_mod"
+WRAPPED_NAMES = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+COMPILER_MODULE = "torch._dynamo"
+GRAPHS = ("torch.fx.", "torch._dynamo.output_graph")
 FSDP_GROUP = "_fsdp_param_group"
 SOURCE_RANK = "_source_rank"
 SHARDED_TENSOR_MODULE = "torch.distributed._shard.sharded_tensor"

@@ -9,8 +9,11 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
+
+import psutil
 
 from distlab.core import processes
 
@@ -60,3 +63,12 @@ def _be_subreaper(owner: int, command: list[str]) -> int:
 
 if __name__ == "__main__":
     sys.exit(_be_subreaper(int(sys.argv[1]), sys.argv[2:]))
+
+
+def any_suspended(pids: Iterable[int]) -> bool:
+    """Return whether a process is stopped, as by a debugger in the middle of a call."""
+    for pid in pids:
+        with suppress(psutil.Error):
+            if psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+                return True
+    return False

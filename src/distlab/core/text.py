@@ -10,6 +10,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def some_of(names: Sequence[str], most: int) -> str:
+    """Return "a, b and 3 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def printable(text: str, keep: str = "") -> str:
     """Replace control characters, which a terminal would obey, with spaces, but for `keep`."""
     return "".join(

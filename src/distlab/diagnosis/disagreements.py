@@ -1,11 +1,12 @@
 """Put into words how ranks disagree about their calls, or wait for each other."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from distlab.core.findings import Finding, Location, name_ranks
+from distlab.core.findings import Finding, Location, by_rank, name_ranks
 from distlab.core.text import plural
 from distlab.diagnosis import endings
+from distlab.diagnosis.advice import SAME_ORDER, is_for_a_model, order_fix
 from distlab.diagnosis.ledger import Row, sizes
 from distlab.diagnosis.records import Issued, Site
 from distlab.diagnosis.stalls import Wait
@@ -14,26 +15,10 @@ from distlab.diagnosis.stalls import Wait
 Locate = Callable[[int, Site], list[Location]]
 
 _CALLER = "  called from"
-_SAME_ORDER = "Every rank must call the same collectives in the same order."
-_UNEVEN = (
-    "Do the ranks have different numbers of batches? Give them equal lengths, or train inside "
-    "`with model.join():` (Horovod: end with `hvd.join()`)."
-)
-_JOINED = (
-    "`join()` stands in only for the model's own collectives, and only inside its `with` block. Is "
-    "the whole loop inside one such block, on every rank, with no other collective in it?"
-)
-_HOROVOD_JOINED = "Does every rank call `hvd.join()`, and as often as the others?"
-_BUFFERS = (
-    "DDP's forward broadcasts the model's buffers. To evaluate on one rank alone, call "
-    "`model.module`."
-)
 _SAME_GROUPS = (
     "Every rank must call init_process_group, and each new_group, in the same order and with "
     "the same list, even for groups that it is not in."
 )
-_ONE_RANK = "Is one of these calls inside an `if rank == ...`, or a loop whose length differs?"
-_HOROVOD_NAMES = "Horovod pairs tensors by `name`, and those with no name by their order."
 _BATCH = (
     "NCCL runs a rank's sends and receives in order, even `isend` and `irecv`. Pass them to "
     "`dist.batch_isend_irecv` together, or let one side send first while the other receives first."
@@ -79,7 +64,7 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
     name = "send and recv" if operations == {"send", "recv"} else min(operations)
     different: tuple[str, ...] = ()
     if len(operations) > 1 and name != "send and recv":
-        message, fix = "The ranks are in different collectives", _order_fix(calls, rows)
+        message, fix = "The ranks are in different collectives", order_fix(calls, rows)
         different = tuple(sorted(operations))
     elif said := _by_rank(calls, lambda call: call.dtype):
         message = f"The ranks pass different dtypes to {name}\n{said}"
@@ -90,18 +75,18 @@ def explain_mismatch(row: Row, world_size: int, locate: Locate) -> list[Finding]
     elif _by_rank(calls, lambda call: str(sizes(call))):
         message = f"The ranks pass tensors of different sizes to {name}\n{_by_rank(calls, _shapes)}"
         same_line = len({call.site[:1] for call in calls.values()}) == 1 or len(operations) > 1
-        fix = (
-            "Both sides need the same size. Exchange the sizes first and pad to the largest, or "
-            "use all_gather_object."
-            if same_line
-            else f"These are different calls that have met. {_order_fix(calls, rows)}"
-        )
+        fix = f"These are different calls that have met. {order_fix(calls, rows)}"
+        if same_line and not is_for_a_model(calls, rows):
+            fix = (
+                "Both sides need the same size. Exchange the sizes first and pad to the largest, "
+                "or use all_gather_object."
+            )
     elif len(operations) == 1 and (said := _by_rank(calls, lambda call: f"root {call.peer}")):
         message = f"The ranks name different roots for {name}\n{said}"
         fix = "`src` and `dst` are the same number on every rank: the root's, not the rank's own."
     elif said := _by_rank(calls, lambda call: call.reduction):
         message = f"The ranks ask {name} for different reductions\n{said}"
-        fix = f"Pass the same `op` on every rank. {_SAME_ORDER}"
+        fix = f"Pass the same `op` on every rank. {SAME_ORDER}"
     else:
         message = (
             f"The ranks pass tensors of different shapes to {name}\n{_by_rank(calls, _shapes)}"
@@ -160,7 +145,7 @@ def explain_stuck(
             "finished, "
             f"and {name_ranks(stuck)} would wait for ever"
         )
-        fix = _order_fix(calls, rows)
+        fix = order_fix(calls, rows)
         if stuck.keys() <= gone.keys():
             message = (
                 f"{name_ranks(missing).capitalize()} never joined a call by {name_ranks(stuck)}\n"
@@ -172,7 +157,7 @@ def explain_stuck(
         calls, lambda call: str(call.group)
     ):
         code, message = "collective-mismatch", "The ranks are in different collectives"
-        fix, different = _order_fix(calls, rows), tuple(sorted(kinds))
+        fix, different = order_fix(calls, rows), tuple(sorted(kinds))
     else:
         lines = (f"Rank {rank} waits for {name_ranks(stuck[rank].absent)}." for rank in calls)
         code, message = "deadlock", f"The ranks are waiting for each other\n{' '.join(lines)}"
@@ -183,7 +168,7 @@ def explain_stuck(
                 "or start both together with `batch_isend_irecv`. Check the peers and tags too."
             )
         if len({call.on_gpu for call in calls.values()}) > 1:
-            fix = f"{_order_fix(calls, rows)} {_TWO_BACKENDS}"
+            fix = f"{order_fix(calls, rows)} {_TWO_BACKENDS}"
         else:
             fix = _messages_fix(stuck) or fix
     if any(
@@ -215,7 +200,7 @@ def note_slow(
     if not sure and not busy:
         fix = (
             "If the ranks stay here, this is a deadlock on the GPU. "
-            f"{_messages_fix(waiting) or _SAME_ORDER}"
+            f"{_messages_fix(waiting) or SAME_ORDER}"
         )
     return Finding("waiting", "info", message, fix, _callers_last(rows))
 
@@ -224,7 +209,7 @@ def note_crossed(left: Mapping[int, Wait], size: int, locate: Locate) -> Finding
     """Describe NCCL calls that ended only if a buffer took them, in a run that has finished."""
     message = "These calls wait for each other, unless NCCL buffers them. Larger ones would hang"
     rows = _callers_last(_waiting_rows(left, size, locate))
-    return Finding("waiting", "info", message, _messages_fix(left) or _SAME_ORDER, rows)
+    return Finding("waiting", "info", message, _messages_fix(left) or SAME_ORDER, rows)
 
 
 def _never_called(stuck: Mapping[int, Wait]) -> set[int]:
@@ -289,35 +274,10 @@ def _deeper_causes(calls: Row, locate: Locate) -> list[Finding]:
     return []
 
 
-def _order_fix(calls: Row, rows: Sequence[Location]) -> str:
-    sources = " ".join(row.source for row in rows)
-    operations: Set[str] = {call.operation for call in calls.values()}
-    hints = [_SAME_ORDER]
-    is_horovod = any(isinstance(call.stream, str) for call in calls.values())
-    if any(call.has_joined for call in calls.values()):
-        hints.append(_HOROVOD_JOINED if is_horovod else _JOINED)
-    elif "backward" in sources or "step(" in sources:
-        # A reduction that the user wrote is no part of a step, and may be under an `if`.
-        by_hand = any("reduce" in row.source and row.rank in calls for row in rows)
-        hints += [_ONE_RANK, _UNEVEN] if by_hand else [_UNEVEN]
-    elif "broadcast" in operations and "broadcast" not in sources:
-        hints.append(_BUFFERS)
-    else:
-        hints.append(_ONE_RANK)
-    if is_horovod:
-        hints.append(_HOROVOD_NAMES)
-    return " ".join(hints)
-
-
 def _shapes(call: Issued) -> str:
     shapes = " and ".join(map(str, call.shapes[:3])) + (" ..." if call.shapes[3:] else "")
     return f"{plural(sum(sizes(call)), 'element')}, of shape {shapes}"
 
 
 def _by_rank(calls: Row, aspect: Callable[[Issued], str]) -> str:
-    """Say "rank 0: a; ranks 1, 2: b", or nothing if all agree."""
-    ranks: dict[str, list[int]] = {}
-    for rank, call in calls.items():
-        ranks.setdefault(aspect(call), []).append(rank)
-    said = "; ".join(f"{name_ranks(who)}: {what}" for what, who in ranks.items())
-    return said if len(ranks) > 1 else ""
+    return by_rank({rank: aspect(call) for rank, call in calls.items()})

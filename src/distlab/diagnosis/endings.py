@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from distlab.core.findings import Finding, Location, name_ranks
+from distlab.core.text import some_of
 from distlab.diagnosis.evidence import Raised, RankState, user_lines
 
 # What a healthy rank raises when one of its peers has gone.
@@ -165,7 +166,7 @@ def _missing_name_fix(name: str) -> str:
 
 def unused_parameters(names: Mapping[int, Sequence[str]], places: Sequence[Location]) -> Finding:
     every = list(dict.fromkeys(name for rank in sorted(names) for name in names[rank]))
-    listed = ", ".join(every[:40]) + (f" and {len(every) - 40} more" if every[40:] else "")
+    listed = some_of(every, 40)
     return Finding(
         "unused-parameters",
         "error",

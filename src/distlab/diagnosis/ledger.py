@@ -42,6 +42,8 @@ class Ledger:
     def __init__(self) -> None:
         self.mismatch: Row | None = None
         self.reshaped: Row | None = None
+        #: How many calls have met a partner's.
+        self.compared = 0
         self.last: dict[int, Issued] = {}
         self.last_on_main: dict[int, Issued] = {}
         #: When each rank last issued a call, or had one of its calls joined by another rank.
@@ -81,6 +83,7 @@ class Ledger:
         row = queue.rows[queue.ahead[rank]]
         queue.ahead[rank] += 1
         if row:
+            self.compared += call.operation != "new_group"
             self._compare(row, call, members)
             self._wake(tuple(row), call.time)
         row[rank] = call

@@ -8,6 +8,9 @@ from distlab.diagnosis.evidence import Raised
 Site = tuple[tuple[str, int], ...]
 Waits = Literal["last", "some", "setup", "stream", "device", "maybe", ""]
 
+#: What made a call: one of two wrappers, an autograd function in backward, or the program itself.
+Maker = Literal["ddp", "fsdp", "autograd", ""]
+
 
 class Group(NamedTuple):
     """torch numbers groups in the order of their making, so ranks may disagree on a name."""
@@ -22,7 +25,8 @@ class Issued(NamedTuple):
     `shapes` are those that must agree between ranks. `stream` is a tag, or Horovod's name for the
     tensor: calls pair off in order within one group and stream. `unused` names parameters that
     DDP is still waiting for, and `handling` is an exception that was on its way out. A rank
-    `has_joined` once it has called DDP's or Horovod's `join`.
+    `has_joined` once it has called DDP's or Horovod's `join`. A wrapper's call is
+    `in_training` if it is part of backward, or on a line that has led to a backward pass before.
 
     A call `on_gpu` goes through NCCL. It is `pairwise` if it uses a communicator of only two ranks
     and not the group's. Calls that start together share a `batch`. One that `holds` the stream
@@ -46,6 +50,8 @@ class Issued(NamedTuple):
     batch: float = 0.0
     holds: bool = False
     has_joined: bool = False
+    made_by: Maker = ""
+    in_training: bool = False
 
 
 class Waited(NamedTuple):
@@ -88,64 +94,14 @@ class Awaiting(NamedTuple):
     call: tuple[Group, int | str] | None
 
 
-class Weights(NamedTuple):
-    """A checksum for each parameter of a model that the group should hold copies of.
+class Ended(NamedTuple):
+    """A rank that a script started by itself has returned, or has raised this error."""
 
-    Ranks are at the same point of training if `moment` is equal. An empty one is the run's end.
-    """
-
-    group: Group
-    model: str
-    moment: tuple[int, ...]
-    step: int
-    updated: bool
-    sums: dict[str, int]
-    site: Site
+    error: Raised | None
 
 
-class Retracted(NamedTuple):
-    """The ranks do exchange tensors in some way of their own, so `model` may not be a copy."""
-
-    model: str
+class Audited:
+    """The base of the audit's records, which are in `audit/records.py`."""
 
 
-class DataParallel(NamedTuple):
-    """These ranks should train on different samples."""
-
-    ranks: tuple[int, ...]
-
-
-class Trained(NamedTuple):
-    """Checksums of the model's input and of the loss, in this rank's nth backward pass."""
-
-    number: int
-    inputs: int
-    loss: int | None
-    site: Site
-
-
-class Epoch(NamedTuple):
-    """One pass over a data set. `sketch` is the smallest checksums of the samples trained on."""
-
-    dataset: int
-    length: int
-    site: Site
-    sampler: str
-    shuffles: bool
-    shard: int | None
-    seed: int | None
-    drawn: int
-    order: int
-    use: Literal["training", "evaluation", "unknown"]
-    optimizer: int
-    sketch: frozenset[int]
-
-
-class AuditStopped(NamedTuple):
-    """The audit could not go on, so what it has not found says nothing."""
-
-    reason: str
-
-
-Audited = AuditStopped | Weights | Retracted | DataParallel | Trained | Epoch
-Record = Issued | Waited | Dropped | StackSample | Awaiting | Audited
+Record = Issued | Waited | Dropped | StackSample | Awaiting | Ended | Audited

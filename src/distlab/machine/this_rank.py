@@ -7,7 +7,7 @@ the process is rank 0 of 1.
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from distlab.core.findings import BadInput
 from distlab.machine import gpus
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 #: Sends a message to the process that launched this rank. None outside our launcher.
 send_to_parent: Callable[[object], None] | None = None
+#: The rank and world size of a process that a script has started by itself.
+adopted: tuple[int, int] | None = None
+#: Ends this rank where it stands, as if its code had returned. None outside our launcher.
+finish_here: Callable[[], NoReturn] | None = None
 
 _RANK = ("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK")
 _SIZE = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -29,7 +33,7 @@ def _number(names: tuple[str, ...], default: int) -> int:
 
 
 def rank() -> int:
-    return _number(_RANK, 0)
+    return adopted[0] if adopted else _number(_RANK, 0)
 
 
 def local_rank() -> int:
@@ -37,7 +41,7 @@ def local_rank() -> int:
 
 
 def world_size() -> int:
-    return _number(_SIZE, 1)
+    return adopted[1] if adopted else _number(_SIZE, 1)
 
 
 def wish() -> str:

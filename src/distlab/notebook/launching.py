@@ -10,7 +10,7 @@ from distlab.core.ipython import after_this_cell, kernel_shell
 from distlab.core.runs import Scalars, Traced
 from distlab.grading.verdict import is_blank
 from distlab.notebook import needed_cells
-from distlab.notebook.notices import show_audit
+from distlab.notebook.notices import show_report
 from distlab.profiling import destination
 from distlab.ranks import launcher
 from distlab.ranks.observers import Reporter
@@ -45,8 +45,8 @@ def launch_as(
         raise
     finally:
         reporter.close(status, blamed)
-    if options.audit:
-        show_audit(findings)
+    if reporter.coverage:
+        show_report(findings, *reporter.coverage.summary(findings))
     return Run(results, findings, dict(reporter.recorder.profiles))
 
 

@@ -36,8 +36,8 @@ def show_finding(finding: Finding) -> None:
     notice(_STATUSES[finding.severity], finding.headline, [*finding.evidence, finding.fix])
 
 
-def show_audit(findings: list[Finding]) -> None:
+def show_report(findings: list[Finding], cleared: bool, headline: str, lines: list[str]) -> None:
+    """Show the findings of an audit or a comparison, and then its summary."""
     for finding in findings:
         show_finding(finding)
-    if not findings:
-        notice("passed", "The audit found nothing")
+    notice("passed" if cleared else "note", headline, lines)

@@ -29,6 +29,7 @@ def start(descriptor: int) -> None:
     """Begin this rank's journal, in an open file."""
     if _is_wanted():
         prepare()
+        is_sampled = journal.is_open()
         journal.begin(descriptor)
-        if private.DIAGNOSIS.works():
+        if private.DIAGNOSIS.works() and not is_sampled:
             stack_samples.start()

@@ -19,13 +19,15 @@ from distlab.core import private
 from distlab.diagnosis.evidence import Raised, is_user_code
 from distlab.diagnosis.records import Dropped, Group, Issued
 from distlab.machine import this_rank
-from distlab.probes import failures, gpu_waits, intercept, journal
+from distlab.probes import failures, gpu_waits, intercept, journal, makers
 from distlab.probes.patching import around
 
 #: How many collectives this rank has issued in each group.
 issued: Counter[Group] = Counter()
 #: Told of each DDP model once it is made.
 on_ddp: list[Callable[[DistributedDataParallel], None]] = []
+#: Told of each call among this launch's ranks, just before it starts.
+on_call: list[Callable[[Issued, intercept.Call], None]] = []
 #: When each send was issued whose handle, by its id, nobody has yet waited for.
 unwaited: dict[int, float] = {}
 #: When the NCCL calls were issued that each handle, by its id, stands for.
@@ -174,11 +176,12 @@ def _note(call: intercept.Call) -> None:
         issued[group] += 1
     reduction = call.arguments.get("reduce_op")
     handling = None if error is None or isinstance(error, GeneratorExit) else _describe(error)
+    site, made_by = journal.here(), makers.maker(bool(_models) and call.operation == "all_reduce")
     record = Issued(
         time.monotonic(),
         group,
         call.operation,
-        journal.here(),
+        site,
         shapes=() if bare else _shapes(call, on_gpu),
         dtype="" if bare else str(first.dtype).removeprefix("torch."),
         peer=None if peer is None else group.ranks[peer],
@@ -189,6 +192,8 @@ def _note(call: intercept.Call) -> None:
         unused=_unused() if main and _models else (),
         handling=handling,
         has_joined=journal.has_joined,
+        made_by=made_by,
+        in_training=made_by in ("ddp", "fsdp") and makers.is_training(site),
     )
     if on_gpu:
         uses_nccl = True
@@ -202,6 +207,8 @@ def _note(call: intercept.Call) -> None:
         )
     _latest.call = record
     journal.write(record)
+    for listener in on_call:
+        listener(record, call)
 
 
 def _holds_stream(call: intercept.Call) -> bool:

@@ -23,6 +23,7 @@ class Queued:
 
 
 class Listener:
+    def sending(self, operation: str, tensors: list[torch.Tensor]) -> None: ...
     def queued(self, call: Queued) -> None: ...
     def waiting(self, handle: int) -> None: ...
     def waited(self, handle: int) -> None: ...
@@ -43,14 +44,16 @@ class _Library:
         operation = found[1] or found[2]
 
         def queue(*args: Any) -> int:
-            handle = function(*args)
             first = args[0] if isinstance(args[0], list | tuple) else args[:1]
+            tensors = [value for value in first if isinstance(value, torch.Tensor)]
+            for listener in listeners:  # once it is queued, another thread may overwrite them
+                listener.sending(operation, tensors)
+            handle = function(*args)
             given = next((arg.decode() for arg in args if isinstance(arg, bytes)), "")
             # The process set is the last whole number, except that join has a device there.
             process_set = (
                 0 if operation == "join" else [arg for arg in args if type(arg) is int][-1]
             )
-            tensors = [value for value in first if isinstance(value, torch.Tensor)]
             for listener in listeners:
                 listener.queued(Queued(handle, operation, given, process_set, tensors))
             return handle

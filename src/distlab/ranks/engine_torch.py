@@ -1,9 +1,11 @@
 """torch.distributed: ranks meet at a fresh store on loopback, found as under torchrun."""
 
 import ctypes
+import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -30,6 +32,20 @@ def without_dns() -> Iterator[None]:
         yield
     finally:
         state[1] = attempts
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Go without DNS, and silence standard error, where a store's client then warns of that."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        with without_dns():
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 class Rendezvous:

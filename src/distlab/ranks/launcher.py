@@ -75,7 +75,7 @@ class Options:
         for name, value in self.env.items():
             if not isinstance(name, str) or not name or "=" in name or "\0" in f"{name}{value}":
                 raise BadInput(f"env can't set {name!r} to {value!r}.")
-        if self.audit and {**os.environ, **self.env}.get("DISTLAB_NO_DIAGNOSIS"):
+        if self.audit and self.environment.get("DISTLAB_NO_DIAGNOSIS"):
             raise BadInput("The audit needs diagnosis, which DISTLAB_NO_DIAGNOSIS turns off.")
         if self.link is not None:
             link.parse(self.link)
@@ -89,6 +89,10 @@ class Options:
         if self.engine == "horovod" and (problem := horovod_build.problem()):
             raise BadInput(_without_horovod(problem))
         placement.require_memory(int(self.ranks), 0, host.available_memory())
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, **{name: str(value) for name, value in self.env.items()}}
 
 
 @dataclass(frozen=True)
@@ -111,26 +115,21 @@ def run(
         raise BadInput(
             "This code already runs on a rank, and a rank can't launch ranks of its own."
         )
-    if not callable(function):
-        raise BadInput(
-            f"launch needs a function, not {type(function).__name__}: launch(train), not "
-            "launch(train())."
-        )
-    ranks = int(options.ranks)
-    environment = {**os.environ, **{name: str(value) for name, value in options.env.items()}}
+    require_function(function, "launch")
+    ranks, environment = int(options.ranks), options.environment
     parcel = shipping.Parcel(function, arguments)
     payload = shipping.pack_call(parcel)
     placement.require_memory(ranks, len(payload), host.available_memory())
-    placed = _place(options, environment.get("CUDA_VISIBLE_DEVICES"))
+    placed = place(options)
     observer.placed(placed)
     environment["CUDA_VISIBLE_DEVICES"] = placed.visible
     unpack = partial(shipping.unpack_result, parcel)
     return _start(options.engine, placed, environment, payload, options, observer, unpack)
 
 
-def run_script(script: Script, options: Options, observer: Observer) -> list[Finding]:
+def run_script(script: Callable[[], None], options: Options, observer: Observer) -> list[Finding]:
     """Run a script as torchrun would. It chooses its own devices, and writes to our own streams."""
-    environment = dict(os.environ)
+    environment = options.environment
     if options.ranks > 1:
         environment.setdefault("OMP_NUM_THREADS", "1")
     unplaced = placement.Placement(("",) * int(options.ranks), "", "", "")
@@ -138,8 +137,16 @@ def run_script(script: Script, options: Options, observer: Observer) -> list[Fin
     return _start(engines.SCRIPT, unplaced, environment, payload, options, observer)[1]
 
 
-def _place(options: Options, visible: str | None) -> placement.Placement:
-    ranks = int(options.ranks)
+def require_function(function: object, caller: str) -> None:
+    if not callable(function):
+        raise BadInput(
+            f"{caller} needs a function, not {type(function).__name__}: {caller}(train), not "
+            f"{caller}(train())."
+        )
+
+
+def place(options: Options) -> placement.Placement:
+    ranks, visible = int(options.ranks), options.environment.get("CUDA_VISIBLE_DEVICES")
     if options.link is not None:
         return placement.place_on_link(ranks, link.parse(options.link))
     here = gpus.Gpus() if options.device == "cpu" else usable_gpus(visible)

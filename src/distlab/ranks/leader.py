@@ -46,7 +46,7 @@ def lead(connection: socket.socket, server: int) -> None:
             rendezvous = engines.load(request.engine).Rendezvous(request)
             pids = _fork_ranks(connection, request, rendezvous, scratch)
             rendezvous.serve()  # starts threads, so it comes after the forks
-            channel.send(wire.Started(tuple(pids)))
+            channel.send(wire.Started(tuple(pids), scratch))
             _report_exits(channel, pids, server)
         finally:
             processes.kill_descendants()

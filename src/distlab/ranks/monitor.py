@@ -3,16 +3,27 @@
 import ctypes
 import os
 import pickle
+import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from distlab.core.findings import Finding, Location
-from distlab.diagnosis import disagreements, stalls
-from distlab.diagnosis.audit import Audit
-from distlab.diagnosis.evidence import Frame
+from distlab.diagnosis import disagreements, endings, stalls
+from distlab.diagnosis.audit.auditor import Auditor
+from distlab.diagnosis.audit.coverage import Coverage
+from distlab.diagnosis.evidence import Frame, Raised, RankState, user_lines
 from distlab.diagnosis.ledger import Ledger
-from distlab.diagnosis.records import Awaiting, Dropped, Issued, Record, Site, StackSample, Waited
+from distlab.diagnosis.records import (
+    Awaiting,
+    Dropped,
+    Ended,
+    Issued,
+    Record,
+    Site,
+    StackSample,
+    Waited,
+)
 from distlab.probes.journal import LENGTH
 from distlab.ranks import stacks
 
@@ -48,11 +59,13 @@ class Monitor:
     def __init__(self, journals: Sequence[int]) -> None:
         self._journals = [_Journal(descriptor) for descriptor in journals]
         self._size = len(journals)
-        self._ledger, self._audit = Ledger(), Audit()
+        self._ledger, self._audit = Ledger(), Auditor()
         self._samples: dict[int, StackSample] = {}
         self._awaiting: dict[int, Awaiting] = {}
         self._finished_at: dict[int, float] = {}
         self._noted: set[object] = set()
+        #: Ranks that say in their journals that they have returned or raised.
+        self.ended: dict[int, Raised | None] = {}
 
     def catch_up(self) -> None:
         for rank, journal in enumerate(self._journals):
@@ -70,6 +83,8 @@ class Monitor:
                     self._samples[rank] = record
                 elif isinstance(record, Awaiting):
                     self._awaiting[rank] = record
+                elif isinstance(record, Ended):
+                    self.ended[rank] = record.error
                 else:
                     self._audit.add(rank, record)
 
@@ -104,7 +119,29 @@ class Monitor:
         left = stalls.left_on_gpu(self._ledger, None)
         return disagreements.note_crossed(left, self._size, locate) if left else None
 
-    def crossed_at_setup(self) -> list[Finding]:
+    def first_cause(self, states: list[RankState], oom_kills: int) -> list[Finding]:
+        """Find what went wrong first. An abort or a lost connection often only follows from it."""
+        if mismatch := self.mismatch():
+            states = [state for state in states if state.exit_code != -signal.SIGABRT]
+        failed = [
+            state
+            for state in states
+            if state.raised or (state.exit_code is not None and not state.finished)
+        ]
+        if all(state.raised and endings.is_echo(state.raised) for state in failed) and (
+            found := mismatch or self._deserted({state.rank for state in failed})
+        ):
+            return found
+        refused = any(state.raised and endings.is_nccl_internal(state.raised) for state in failed)
+        if refused and (found := self._crossed_at_setup()):
+            return found
+        # A mismatch comes first: numbers that were paired wrongly can make any later line raise.
+        found = endings.explain_failure(states, oom_kills)
+        return mismatch + [
+            finding for finding in found if not mismatch or finding.code != mismatch[0].code
+        ]
+
+    def _crossed_at_setup(self) -> list[Finding]:
         """Explain ranks whose oldest open NCCL messages wait for each other."""
         waiting = {
             rank: stalls.Wait(entry.call.site, (entry,), 0.0)
@@ -114,7 +151,7 @@ class Monitor:
         }
         return self._explain(stalls.stuck(waiting, set(), set()), set())
 
-    def deserted(self, cut_off: Set[int]) -> list[Finding]:
+    def _deserted(self, cut_off: Set[int]) -> list[Finding]:
         """Explain lost connections, if a healthy rank left while these ranks waited for it."""
         stuck = {}
         for rank in cut_off:
@@ -149,20 +186,24 @@ class Monitor:
         pending = self._ledger.pending(rank)
         return disagreements.describe(pending[-1].call, self._size) if pending else ""
 
-    def last_seen(self, rank: int) -> list[Location]:
+    def last_frames(self, rank: int) -> tuple[Frame, ...]:
+        """Return the user's lines at which a rank was last seen, outermost first."""
         sample, call = self._samples.get(rank), self._ledger.last.get(rank)
-        latest = (
-            sample if sample and sample.site and (not call or sample.time > call.time) else call
-        )
-        return [
-            replace(place, activity="last seen at")
-            for place in locate(rank, latest.site[:1] if latest else ())
-        ]
+        is_later = sample and sample.site and (not call or sample.time > call.time)
+        site = latest.site if (latest := sample if is_later else call) else ()
+        return stacks.annotate(Frame(file, line, "") for file, line in reversed(site))
+
+    def last_seen(self, rank: int) -> list[Location]:
+        places = user_lines(rank, self.last_frames(rank), 1)
+        return [replace(place, activity="last seen at") for place in places]
 
     def audited(self) -> list[Finding]:
         row = None if self._ledger.mismatch else self._ledger.reshaped
         shapes = disagreements.explain_mismatch(row, self._size, locate) if row else []
         return [*shapes, *self._audit.findings(locate)]
+
+    def coverage(self) -> Coverage:
+        return self._audit.coverage(made_calls=bool(self._ledger.compared))
 
     def _explain(self, stuck: dict[int, stalls.Wait], gone: Set[int]) -> list[Finding]:
         if not stuck:

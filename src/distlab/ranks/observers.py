@@ -5,6 +5,7 @@ import sys
 from distlab.core.findings import Finding, RunFailed
 from distlab.core.ipython import kernel_shell
 from distlab.core.runs import RunRecord, Scalars, Traced
+from distlab.diagnosis.audit.coverage import Coverage
 from distlab.machine import gpus
 from distlab.profiling.recorder import Recorder
 from distlab.ranks.output import Line
@@ -20,6 +21,7 @@ class Observer:
     def recorded(self, message: Scalars | Traced) -> None: ...
     def finished(self, rank: int) -> None: ...
     def waiting(self, note: Finding) -> None: ...
+    def audited(self, coverage: Coverage) -> None: ...
     def tick(self) -> None: ...
 
     def signals(self) -> list[int]:
@@ -43,6 +45,8 @@ class Reporter(Printer):
 
     def __init__(self, name: str, ranks: int) -> None:
         self.recorder = Recorder(RunRecord(name, ranks))
+        #: Set once an audited run has finished.
+        self.coverage: Coverage | None = None
 
     def placed(self, placement: Placement) -> None:
         self.recorder.record.device = placement.label
@@ -57,6 +61,9 @@ class Reporter(Printer):
 
     def waiting(self, note: Finding) -> None:
         print(f"distlab: {note}", file=sys.stderr)
+
+    def audited(self, coverage: Coverage) -> None:
+        self.coverage = coverage
 
     def close(self, status: str, failure: RunFailed | None = None) -> None:
         self.recorder.close(status)

@@ -5,8 +5,6 @@ import os
 import runpy
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +32,7 @@ class Rendezvous:
 
         # Many scripts name a fixed port of their own, and rank 0 would open it to the network.
         def connect(original: Any, _host: str, _port: int, *args: Any, **kwargs: Any) -> Any:
-            with engine_torch.without_dns(), _hushed():
+            with engine_torch.quietly():
                 return original(engine_torch.ADDRESS, port, *args, **kwargs)
 
         if not private.SCRIPT_PORT.problem:
@@ -63,19 +61,6 @@ class Rendezvous:
         self._torch.serve()
         if self._horovod:
             self._horovod.serve()
-
-
-@contextmanager
-def _hushed() -> Iterator[None]:
-    """Silence standard error: a store's client warns that DNS gave it no name."""
-    saved = os.dup(2)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
 
 
 def join(backend: str, device: object) -> None:

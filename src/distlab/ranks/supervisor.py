@@ -7,15 +7,14 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
-import psutil
-
-from distlab.core import stand_in
+from distlab.core import process_tree, stand_in
 from distlab.core.findings import Finding, RunFailed
 from distlab.core.runs import Scalars, Traced
 from distlab.diagnosis import endings
@@ -25,6 +24,7 @@ from distlab.ranks import engines, output, stacks, wire
 from distlab.ranks.monitor import Monitor
 from distlab.ranks.observers import Observer
 from distlab.ranks.servers import ForkServer
+from distlab.ranks.spawned import Spawned
 
 TICK_SECONDS = 0.1
 # After a first failure, time for the other ranks to raise the same error, or to be seen dead.
@@ -97,6 +97,7 @@ class _Launch:
         self._pids: tuple[int, ...] = ()
         self._flushed = self._examined = time.monotonic()
         self._monitor = Monitor([])
+        self._spawned = Spawned(None, cleanup)
         self._stuck: list[Finding] = []
         self._told_to_end: list[tuple[int, float]] = []
         self._oom_kills = deque([host.oom_kills()], maxlen=int(3 / TICK_SECONDS))
@@ -163,7 +164,8 @@ class _Launch:
                 waited = time.monotonic() - self._told_to_end[0][1]
                 again = [number for number, _ in self._told_to_end].count(signal.SIGINT) > 1
                 return all_settled() or bool(self._stuck) or again or waited > GRACE_SECONDS
-            return all_settled() or any_failed() or bool(self._stuck or self._monitor.mismatch())
+            doomed = self._stuck or self._monitor.mismatch() or self._spawned.is_doomed
+            return all_settled() or any_failed() or bool(doomed)
 
         self._wait(over, timeout, patient)
         self._monitor.catch_up()
@@ -171,16 +173,19 @@ class _Launch:
             self._wait_for_gpus(over, timeout, patient)
         if self._told_to_end and (any_failed() or not all_settled()):
             raise self._interruption()
+        self._spawned.examine()
+        if (world := self._spawned.current) and (found := world.failure(any_failed())):
+            raise self._failure(found, world.states())
         if any_failed() or self._monitor.mismatch():
             self._wait(all_settled, ECHO_SECONDS)
             self._monitor.catch_up()
-            raise self._failure(self._first_cause())
+            oom_kills = host.oom_kills() - self._oom_kills[0]
+            raise self._failure(self._monitor.first_cause(self._states(), oom_kills))
         self._require_leader()
         if self._stuck:
             raise self._failure(self._stuck)
         if not all_settled():
-            self._ask_for_stacks()
-            raise self._failure([endings.explain_timeout(self._states(), timeout or 0)])
+            raise self._failure([endings.explain_timeout(self._look(), timeout or 0)])
         for rank in self._ranks:
             with suppress(ConnectionError):
                 rank.channel.send(wire.LEAVE)
@@ -192,6 +197,8 @@ class _Launch:
                 raise self._failure(left)
             if note := self._monitor.crossed():
                 self._observer.waiting(note)
+        if self._request.audit:
+            self._observer.audited((world.monitor if world else self._monitor).coverage())
         return self._audited()
 
     def _wait_for_gpus(
@@ -224,35 +231,20 @@ class _Launch:
         """Say where each rank is, after an interrupt."""
         if not self._pids or all(rank.settled for rank in self._ranks):
             return "Interrupted. No rank was running."
+        return str(endings.explain_interrupt(self._look()))
+
+    def _look(self) -> list[RankState]:
+        """Return where the ranks are now: the script's own, while it has any."""
+        if (world := self._spawned.current) and not world.is_over:
+            return world.states()
         self._ask_for_stacks()
         self._monitor.catch_up()
-        return str(endings.explain_interrupt(self._states()))
-
-    def _first_cause(self) -> list[Finding]:
-        """Find what went wrong first. An abort or a lost connection often only follows from it."""
-        states, mismatch = self._states(), self._monitor.mismatch()
-        if mismatch:
-            states = [state for state in states if state.exit_code != -signal.SIGABRT]
-        failed = [
-            state
-            for state in states
-            if state.raised or (state.exit_code is not None and not state.finished)
-        ]
-        if all(state.raised and endings.is_echo(state.raised) for state in failed) and (
-            found := mismatch or self._monitor.deserted({state.rank for state in failed})
-        ):
-            return found
-        refused = any(state.raised and endings.is_nccl_internal(state.raised) for state in failed)
-        if refused and (found := self._monitor.crossed_at_setup()):
-            return found
-        # A mismatch comes first: numbers that were paired wrongly can make any later line raise.
-        found = endings.explain_failure(states, host.oom_kills() - self._oom_kills[0])
-        return mismatch + [
-            finding for finding in found if not mismatch or finding.code != mismatch[0].code
-        ]
+        return self._states()
 
     def _audited(self) -> list[Finding]:
-        return self._monitor.audited() if self._request.audit else []
+        monitors = [self._monitor, *(world.monitor for world in self._spawned)]
+        found = (finding for monitor in monitors for finding in monitor.audited())
+        return list(dict.fromkeys(found)) if self._request.audit else []
 
     def _interruption(self) -> RunFailed:
         message = f"Stopped by {signal.Signals(self._told_to_end[0][0]).name}"
@@ -266,18 +258,12 @@ class _Launch:
         settled = {rank.number for rank in self._ranks if rank.settled}
         exited = {rank.number for rank in self._ranks if rank.exit_code is not None}
         if not self._stuck and (stuck := self._monitor.stuck(settled, exited)):
-            self._stuck = [] if self._any_suspended() else stuck
+            alive = (pid for rank, pid in enumerate(self._pids) if rank not in exited)
+            self._stuck = [] if process_tree.any_suspended(alive) else stuck
         elif note := self._monitor.slow(settled):
             self._observer.waiting(note)
-
-    def _any_suspended(self) -> bool:
-        """Return whether a rank is stopped, as by a debugger in the middle of a call."""
-        halted = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-        for rank, pid in zip(self._ranks, self._pids, strict=False):
-            with suppress(psutil.Error):
-                if rank.exit_code is None and psutil.Process(pid).status() in halted:
-                    return True
-        return False
+        for note in self._spawned.examine():
+            self._observer.waiting(note)
 
     def _pass_on_signals(self) -> None:
         for number in self._observer.signals():
@@ -327,6 +313,8 @@ class _Launch:
         for message in messages or ():
             if isinstance(message, wire.Started):
                 self._pids = message.pids
+                if self._request.may_spawn:
+                    self._spawned = Spawned(Path(message.scratch), self._cleanup)
             else:
                 rank = self._ranks[message.rank]
                 rank.exit_code = message.code
@@ -395,8 +383,11 @@ class _Launch:
             for rank in self._ranks
         ]
 
-    def _failure(self, findings: list[Finding]) -> RunFailed:
-        tracebacks = [f"Rank {r.number}\n{r.raised.traceback}" for r in self._ranks if r.raised]
+    def _failure(self, findings: list[Finding], states: Sequence[RankState] = ()) -> RunFailed:
+        states = states or self._states()
+        tracebacks = [
+            f"Rank {each.rank}\n{each.raised.traceback}" for each in states if each.raised
+        ]
         return RunFailed([*findings, *self._audited()], "\n".join(tracebacks))
 
     def _require_leader(self) -> None:

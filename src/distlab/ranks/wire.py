@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distlab.probes.link import Link
+from distlab.ranks import engines
 
 _LENGTH = struct.Struct("!Q")
 #: Messages, standard input, output and error, the stack dump, the journal and the result.
@@ -30,12 +31,19 @@ class Request:
     link: Link | None
     audit: bool = False
 
+    @property
+    def may_spawn(self) -> bool:
+        """Whether this is a script on one rank, which may start ranks of its own."""
+        return self.engine == engines.SCRIPT and len(self.devices) == 1
+
 
 @dataclass(frozen=True)
 class Started:
     """The leader tells the caller that the ranks have started."""
 
     pids: tuple[int, ...]
+    #: The launch's temporary folder.
+    scratch: str
 
 
 @dataclass(frozen=True)

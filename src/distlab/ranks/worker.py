@@ -15,15 +15,17 @@ import types
 import weakref
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import numpy
 import torch
 
-from distlab.core import stand_in
+from distlab.core import private, stand_in
 from distlab.core.storage import shorten_tmpdir
 from distlab.machine import this_rank
-from distlab.probes import attach, audit, emulator, failures, gpu_waits
-from distlab.ranks import engines, shipping, stacks, tuning, wire
+from distlab.probes import attach, emulator, failures, gpu_waits
+from distlab.probes.audit import hooks as audit_hooks
+from distlab.ranks import adoption, engines, shipping, stacks, tuning, wire
 
 
 def run(
@@ -36,6 +38,17 @@ def run(
 ) -> None:
     *standard, journal, result_file = descriptors
     channel = _connect(*standard)
+
+    def returned(result: object) -> wire.Returned:
+        with os.fdopen(result_file, "wb") as file:
+            shipping.pack_result(result, parcel, file)
+        return wire.Returned(stand_in.is_used(), bool(_used_gpus()))
+
+    def finish_here() -> NoReturn:
+        _report(channel, returned(None))
+        os._exit(0)
+
+    this_rank.finish_here = finish_here
     try:
         _become_fresh_process(scratch, script=request.engine == engines.SCRIPT)
         _take_on_settings(request, rank, rendezvous)
@@ -47,18 +60,28 @@ def run(
         if request.link:
             emulator.emulate(request.link, Path(scratch))
         attach.start(journal)
-        end_audit = audit.start() if request.audit else lambda: None
+        if request.may_spawn and private.SPAWNING.works():
+            port = int(rendezvous["MASTER_PORT"])
+            adoption.install(adoption.Settings(scratch, port, request.audit))
+        end_audit = audit_hooks.start() if request.audit else lambda: None
         with mmap.mmap(payload, 0, prot=mmap.PROT_READ) as packed:
             parcel = shipping.unpack_call(packed[:])
         try:
             result = _call(parcel)
         finally:
             end_audit()
-        with os.fdopen(result_file, "wb") as file:
-            shipping.pack_result(result, parcel, file)
-        report: object = wire.Returned(stand_in.is_used(), bool(_used_gpus()))
+        adoption.end(None)
+        report: object = returned(result)
     except BaseException as error:
         report = failures.describe(error)
+    _report(channel, report)
+    # No destroy_process_group(): with a DDP model still alive it sometimes hangs.
+    atexit._run_exitfuncs()
+    _flush_files()
+
+
+def _report(channel: wire.Channel, report: object) -> None:
+    """Tell the caller how this rank's code has ended, and wait until it may leave."""
     _flush_files()
     with suppress(EOFError, ConnectionError):
         channel.send(report)
@@ -66,9 +89,6 @@ def run(
         # If we left now, slower ranks would see a reset connection and get the blame.
         while channel.receive() == wire.WAIT_FOR_GPU:
             channel.send(_wait_for_gpus())
-    # No destroy_process_group(): with a DDP model still alive it sometimes hangs.
-    atexit._run_exitfuncs()
-    _flush_files()
 
 
 def _call(parcel: shipping.Parcel) -> object:

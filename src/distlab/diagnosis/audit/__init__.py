@@ -1,0 +1,1 @@
+"""From what the audit saw on each rank to the faults of a run that ends without complaint."""

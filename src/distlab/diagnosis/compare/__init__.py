@@ -1,0 +1,1 @@
+"""From the steps of N ranks, and of one process on their joined batches, to a verdict."""
