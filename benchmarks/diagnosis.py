@@ -1,6 +1,6 @@
-"""What diagnosis and the audit cost, how soon a hang is explained, and false alarms under load.
+"""What diagnosis, the audit and a comparison cost; how soon a hang is explained; false alarms.
 
-    .venv/bin/python benchmarks/diagnosis.py [cost] [delay] [alarms]
+    .venv/bin/python benchmarks/diagnosis.py [cost] [compare] [delay] [alarms]
 
 For the cost, the three variants take turns in short runs, and each is compared with the unwatched
 run of its own round. The median ratio counts.
@@ -9,6 +9,7 @@ run of its own round. The median ratio counts.
 import multiprocessing
 import random
 import statistics
+import subprocess
 import sys
 import textwrap
 import time
@@ -74,7 +75,7 @@ def cost(report: Report) -> None:
         }
         for _ in range(ROUNDS)
     ]
-    for way, most in (("diagnosis", 0.03), ("audit", 0.25)):
+    for way, most in (("diagnosis", 0.03), ("audit", 0.2)):
         losses = [1 - timings[way][0] / timings["off"][0] for timings in rounds]
         low, middle, high = statistics.quantiles(losses)
         report.at_most(f"throughput lost to {way} (quartiles {low:.3f}, {high:.3f})", middle, most)
@@ -86,6 +87,32 @@ def cost(report: Report) -> None:
             for _ in range(5)
         ]
         print(f"an all-reduce of one number, {way}: {statistics.median(each):.0f} us")
+
+
+def compare(report: Report) -> None:
+    """Ten steps of the course's script, beside torchrun on 2 ranks and then on 1."""
+    script = [
+        Path(__file__).parents[1] / "workspace/scripts/train_ddp.py",
+        "--epochs=1",
+        "--samples=1280",
+    ]
+    torchrun = ["torch.distributed.run", "--standalone", "--nproc-per-node"]
+
+    def seconds(*command: object) -> float:
+        start = time.monotonic()
+        subprocess.run(
+            [sys.executable, "-m", *map(str, (*command, *script))], check=True, capture_output=True
+        )
+        return time.monotonic() - start
+
+    rounds = [
+        (seconds("distlab", "compare", "-n", 2), seconds(*torchrun, 2) + seconds(*torchrun, 1))
+        for _ in range(5)
+    ]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    report.at_most(
+        f"compare ({ours:.1f} s) over two torchrun launches ({theirs:.1f} s)", ours / theirs, 0.5
+    )
 
 
 def launch(program: Program, **options: bool) -> list:
@@ -141,6 +168,6 @@ def alarms(report: Report) -> None:
 
 if __name__ == "__main__":
     report = Report()
-    for part in sys.argv[1:] or ("cost", "delay", "alarms"):
-        {"cost": cost, "delay": delay, "alarms": alarms}[part](report)
+    for part in sys.argv[1:] or ("cost", "compare", "delay", "alarms"):
+        {"cost": cost, "compare": compare, "delay": delay, "alarms": alarms}[part](report)
     sys.exit(report.exit_code)

@@ -219,6 +219,27 @@ def validate(model, average, inputs, labels):
             "wrong-mode": ("model.train()", ""),
         },
     ),
+    "gather_features": Answers(
+        solution("debugging.gather_features"),
+        """
+class Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context, own):
+        parts = [torch.empty_like(own) for _ in range(dist.get_world_size())]
+        dist.all_gather(parts, own)
+        return torch.stack(parts)
+    @staticmethod
+    def backward(context, gradient):
+        dist.all_reduce(gradient := gradient.contiguous())
+        return gradient[dist.get_rank()]
+def gather_features(features): return Gather.apply(features).flatten(0, 1)""",
+        {
+            "too-small": ("(size - 1) * ", "0 * "),
+            "wrong-gradient": ("(size - 1) * ", "1 * "),
+            "wrong-features": (" - features.detach())", ")"),
+            "no-gradient": ("parts[dist.get_rank()] = features +", "features +"),
+        },
+    ),
     "is_correct": Answers(
         solution("debugging.is_correct"),
         """

@@ -17,8 +17,8 @@ _TOO_LARGE = (
 _TOO_SMALL = (
     "That factor is one over the number of ranks. Are the gradients divided twice, as by DDP and "
     "by you? Is the loss a sum, which DDP then averages? Does the loss use `all_gather`, which "
-    "passes no gradient back? Then multiply it by the world size. If it is divided by a fixed "
-    "batch size, divide by `len(batch)`, since the joined batch is longer."
+    "passes no gradient back? Then a rank's own part must make up for the other ranks' losses. "
+    "If the loss is divided by a fixed batch size, use `len(batch)`: the joined batch is longer."
 )
 _SCALED = "Look for a factor in the loss or the gradients that depends on the world size."
 _NOT_AVERAGED = (

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from distlab.core.text import plural
 from distlab.course.labs import models
-from distlab.course.labs.debugging import numerics, whole
+from distlab.course.labs.debugging import gathering, numerics, whole
 from distlab.grading import Exercise, Mistake, Seen, close, own_draw
 from distlab.grading.exercise import number, scaled, wrong_type
 
@@ -365,5 +365,6 @@ EXERCISES = {
     ),
     "safe_loss": numerics.SAFE_LOSS,
     "validate": numerics.VALIDATE,
+    "gather_features": gathering.EXERCISE,
     "is_correct": whole.EXERCISE,
 }
