@@ -266,6 +266,7 @@ SOURCES = {
         with filelock.FileLock("turn"), open("log", "a") as log, open(os.devnull, "w"):
             log.write("x")
         """,
+    "a sampler that is only looked at": "list(DistributedSampler(range(10)))",
     "compiled steps": """
         torch._dynamo.config.fail_on_recompile_limit_hit = True
         optimizer = sgd(model := DDP(net))
@@ -286,6 +287,13 @@ PROGRAMS["FSDP with tensor parallel"] = Program(
     optimizer = sgd(fully_shard(net, mesh=mesh["dp"]))
     for x, y in DataLoader(data, 8, sampler=DistributedSampler(data, 2, rank // 2)):
         step(net, optimizer, x, y)
+    """,
+    ranks=4,
+)
+PROGRAMS["hybrid sharding"] = Program(
+    """
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
+    fit(fully_shard(net, mesh=mesh), sgd(net))
     """,
     ranks=4,
 )

@@ -15,6 +15,7 @@ PROGRAMS = {
         RATES,
         ("from step 4", "ranks 0, 1: 0.01; rank 2: 0.001", "On rank 2"),
         3,
+        avoids=("averaged",),
         then=(DIVERGED,),
     ),
     "a step that one rank skips": Program(
@@ -230,6 +231,16 @@ PROGRAMS = {
         ("2.weight", "outside"),
         severity="warning",
     ),
+    "hybrid sharding, with a seed for each rank": Program(
+        """
+        torch.manual_seed(rank)
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
+        fit(model := fully_shard(nn.Linear(8, 2), mesh=mesh), sgd(model))
+        """,
+        DIVERGED,
+        ("from the start",),
+        4,
+    ),
     "Horovod: a layer unfrozen later": Program(
         """
         net[0].requires_grad_(False)
@@ -340,7 +351,7 @@ PROGRAMS = {
     "NaN in one rank's input": Program(
         """
         optimizer = sgd(model := DDP(net))
-        for count in range(1, 6):
+        for count in range(1, 15):
             step(model, optimizer, batch() * (torch.nan if (rank, count) == (2, 3) else 1))
         """,
         NAN,
@@ -392,7 +403,7 @@ PROGRAMS = {
             scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
         """,
         NAN,
-        ("on rank 1, at step 2", "no step changed"),
+        ("on rank 1, at step 2", "stayed NaN"),
     ),
     "a batch with no labels": Program(
         """

@@ -29,7 +29,10 @@ def _audited(function, arguments, options, observer, run=launcher.run):
 launcher.run = _audited
 """
 #: What a lab does wrong on purpose, in order.
-MEANT = {}
+MEANT = {
+    "large_batches": ["non-finite"] * 2,
+    "debugging": ["data-not-sharded", "learning-rates-differ", "replicas-diverged", "non-finite"],
+}
 
 
 @pytest.mark.parametrize("lab", LABS, ids=lambda lab: lab.name)

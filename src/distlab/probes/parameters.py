@@ -54,7 +54,8 @@ def numbers(scalars: Sequence[torch.Tensor]) -> list[Any]:
 def checksums(tensors: Iterable[torch.Tensor]) -> list[int]:
     """Add up each tensor's bits. Copies that have had the same updates agree in every bit."""
     sums = []
-    for tensor in tensors:
+    for given in tensors:
+        tensor = local(given) if is_dtensor(given) else given
         flat = tensor.detach().reshape(-1) if has_values(tensor) else torch.zeros(0)
         kind = {1: torch.int8, 2: torch.int16}.get(flat.element_size(), torch.int32)
         sums.append(flat.view(kind).sum(dtype=torch.int32))

@@ -51,9 +51,11 @@ def install(settings: Settings) -> None:
             del vars(process)["run"]
 
     @around(*private.create_store.place)
-    def connect(original: Any, _host: str, port: int, rank: int, size: int, *args: Any) -> Any:
+    def connect(
+        original: Any, _: str, port: int, rank: int, size: int, *args: Any, **kwargs: Any
+    ) -> Any:
         with engine_torch.quietly():
-            store = original(engine_torch.ADDRESS, settings.port, rank, size, *args)
+            store = original(engine_torch.ADDRESS, settings.port, rank, size, *args, **kwargs)
         # Each world needs a store of its own, and a script may start several, at one port.
         named_port[0], world = port, f"{port}/{size}"
         return dist.PrefixStore(f"{world}/{store.add(f'{world}/rank {rank}', 1)}", store)

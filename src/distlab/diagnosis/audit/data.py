@@ -77,7 +77,7 @@ class Data:
         by_ranks = {rank: epoch for rank, epoch in streams if rank in alike}
         if not (found := by_workers | by_ranks):
             return None
-        workers = max((epoch.workers for epoch in by_workers.values()), default=1)
+        workers = max((epoch.workers or 1 for epoch in by_workers.values()), default=1)
         who = ["each rank"] * bool(by_ranks) + ["each loader worker"] * bool(by_workers)
         return Fault(
             "samples-repeated",
@@ -149,10 +149,9 @@ class Data:
         """Return each shard's rank and number of samples, by the data set's length and line."""
         trains = self.passes("training") or any(self.trained.values())
         passes: dict[tuple[int, Site], dict[int, tuple[int, int]]] = defaultdict(dict)
-        for rank, epoch in [
-            *self.passes("evaluation"),
-            *(() if trains else self.passes("unknown")),
-        ]:
+        # With no training, a loader is taken to evaluate. A bare sampler may only be looked at.
+        unknown = [pair for pair in self.passes("unknown") if pair[1].workers is not None]
+        for rank, epoch in self.passes("evaluation") + ([] if trains else unknown):
             if epoch.shard is not None:
                 passes[epoch.length, epoch.site].setdefault(epoch.shard, (rank, epoch.drawn))
         return passes

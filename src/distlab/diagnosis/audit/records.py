@@ -77,6 +77,7 @@ class Epoch(Audited):
     """One pass over a data set. `sketch` is the smallest checksums of the samples trained on.
 
     A `stream` is an IterableDataset. It has the `shares` of its loader's first two `workers`.
+    Those are None for a sampler that is used with no loader.
     """
 
     dataset: int
@@ -92,7 +93,7 @@ class Epoch(Audited):
     optimizer: int
     sketch: frozenset[int]
     stream: bool
-    workers: int
+    workers: int | None
     shares: tuple[WorkerShare, ...]
 
 

@@ -123,12 +123,12 @@ class Replicas:
                 yield _not_exchanged(copies.first or {})
                 break
         apart = [
-            copies.apart
+            _diverged(copies.apart, copies.other_rates)
             for basis in ("synchronised", "sampled", *_LEFT_OUT)
             for copies in self._models(basis)
             if copies.apart and not copies.on_purpose
         ]
-        yield from map(_diverged, apart[:1])
+        yield from apart[:1]
 
 
 def _shares_rates(copies: _Copies) -> bool:
@@ -169,11 +169,13 @@ def _not_exchanged(row: Row) -> Fault:
     )
 
 
-def _diverged(row: Row) -> Fault:
+def _diverged(row: Row, other_rates: Row | None) -> Fault:
     basis = _any(row).basis
     usual = Counter(str(weights.sums) for weights in row.values()).most_common(1)[0][0]
     odd = [rank for rank, weights in row.items() if str(weights.sums) != usual]
     when, fix = _onset(row)
+    if other_rates and _any(other_rates).step == _any(row).step and _any(row).updated:
+        fix = "This follows from the learning rates."
     what = (
         "Parameters that nothing synchronises" if basis in _LEFT_OUT else "The copies of the model"
     )

@@ -53,7 +53,7 @@ _IDLE = {
 _OUTCOMES = {
     "spoiled": "That step put it into the weights of {}.",
     "applied": "The gradients were finite, so this spoils only a mean of the losses.",
-    "skipped": "From then on the loss stayed NaN, and no step changed the weights.",
+    "skipped": "From then on the loss stayed NaN, so nothing more was learnt.",
 }
 
 

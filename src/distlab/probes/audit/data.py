@@ -37,7 +37,7 @@ class DataAudit:
         self._read: Counter[Use] = Counter()
         self._sets: dict[tuple[Use, _KnownBy, Site], tuple[samples.Keys, Site]] = {}
 
-    def began(self, dataset: Any, sampler: Any, workers: int) -> Pass:
+    def began(self, dataset: Any, sampler: Any, workers: int | None) -> Pass:
         key = id(dataset), journal.here()
         if earlier := self._passes.pop(key, None):
             self._report(earlier)

@@ -177,7 +177,7 @@ class _Audit:
         def shard(original: Any, sampler: Any) -> Any:
             indices = list(original(sampler))
             if not loading[0] and (
-                source := self.safely(self.data.began, sampler.dataset, sampler, 0)
+                source := self.safely(self.data.began, sampler.dataset, sampler, None)
             ):
                 source.draw(indices)
                 self.safely(fetch, source)

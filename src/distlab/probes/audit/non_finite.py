@@ -107,7 +107,7 @@ class NonFiniteAudit:
             journal.write(seen)
 
     def finish(self) -> None:
-        if self._first_nan and self._nans >= HOPELESS:
+        if self._first_nan and self._nans >= HOPELESS and not self._is_spoiled:
             journal.write(self._first_nan)
 
 

@@ -33,7 +33,7 @@ class Pass:
 
     dataset: Any
     sampler: Any
-    workers: int
+    workers: int | None
     site: Site
     seed: int | None
     drawn: int = 0
@@ -63,7 +63,8 @@ class Pass:
 
     def fetched(self, batch: Any) -> None:
         # Workers take turns, as long as they all have batches.
-        if self.is_stream and self.workers > 1 and (worker := self.batches % self.workers) < 2:
+        workers = self.workers or 0
+        if self.is_stream and workers > 1 and (worker := self.batches % workers) < 2:
             self._first_workers[worker].add(batch)
         self.batches += 1
 

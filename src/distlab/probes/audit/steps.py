@@ -106,7 +106,7 @@ class StepsAudit:
             began=self._backwards,
             has_twins=bool(held) and all(tensor.shape in orphans for tensor in held),
             witness=reached[0],
-            checksum=parameters.checksums([parameters.local(reached[0])]),
+            checksum=parameters.checksums(reached[:1]),
         )
 
     def finish(self) -> None:
@@ -118,9 +118,7 @@ class StepsAudit:
             if (streak := stepper.streak) and streak.length >= min(IDLE_STEPS, stepper.steps):
                 # Beside optimizers that learn, one may be idle on purpose.
                 alone = self._last_learnt < streak.began
-                unchanged = (
-                    parameters.checksums([parameters.local(streak.witness)]) == streak.checksum
-                )
+                unchanged = parameters.checksums([streak.witness]) == streak.checksum
                 if (alone and unchanged) or (streak.has_twins and not alone):
                     return journal.write(streak.idle)
 

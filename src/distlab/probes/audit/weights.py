@@ -160,7 +160,7 @@ class WeightsAudit:
         ]:
             return known
         if sharded := self._sharded(held):
-            return [sharded]
+            return [sharded, *self._replicated_shards(held)]
         names = getattr(optimizer, private.HOROVOD_PARAMETER_NAMES, {})
         own = _trained(
             (names.get(tensor) or name, tensor) for name, tensor in _numbered(held).items()
@@ -196,6 +196,19 @@ class WeightsAudit:
             return None
         group = Group("sharded", ranks)
         return self._add("sharded", lambda: group, {str(n): part for n, part in enumerate(parts)})
+
+    def _replicated_shards(self, held: list[torch.Tensor]) -> list[_Model]:
+        """Under hybrid sharding, ranks along the mesh's first dimension hold the same shards."""
+        numbered: dict[str, Any] = _numbered(held)
+        shards = {
+            name: each
+            for name, each in numbered.items()
+            if parameters.is_dtensor(each) and each.placements[0].is_replicate()
+        }
+        if not shards or not self._exchanges.by_fsdp:
+            return []
+        group = calls_torch.identify(next(iter(shards.values())).device_mesh.get_group(0))
+        return [self._add("synchronised", lambda: group, shards)] if group else []
 
     def _left_out(self, optimizer: Optimizer, holding: _Holding) -> list[_Model]:
         """Return the parameters that have just got their first gradient, if no wrapper has them."""
