@@ -17,7 +17,7 @@ SCRIPT = """#!/bin/bash
 #SBATCH --gres=gpu:4
 #SBATCH --time=10:00:00 -A physics
 module load cuda
-head=$(scontrol show hostnames | head -n 1)
+export head=$(scontrol show hostnames | head -n 1)
 srun torchrun --nnodes=2 --nproc-per-node=4 --rdzv-backend=c10d --rdzv-endpoint=$head train.py
 """
 MANIFEST = """apiVersion: v1
@@ -40,8 +40,8 @@ spec:
       containers:
         - name: a
           image: a
-          command: [torchrun, --nnodes=2, --nproc-per-node=2, --master-addr=a-0.a, train.py]
-          args: [--output-dir, /work/out]
+          command: [torchrun, --nnodes=2, --nproc-per-node=2, --master-addr=a-0.a]
+          args: ["--node-rank=$(JOB_COMPLETION_INDEX)", train.py, --output-dir, /work/out]
           resources:
             requests: {nvidia.com/gpu: 2, cpu: 4}
             limits: {nvidia.com/gpu: 2, cpu: 4}
@@ -49,8 +49,16 @@ spec:
       volumes:
         - {name: work, persistentVolumeClaim: {claimName: work}}
         - {name: shm, emptyDir: {medium: Memory}}
+      subdomain: a
+---
+apiVersion: v1
+kind: Service
+metadata: {name: a}
+spec: {clusterIP: None, selector: {job-name: a}}
 """
 IS_HOST = "--rdzv-conf=is_host=$((SLURM_NODEID == 0))"
+C10D, NODES = "--rdzv-backend=c10d --rdzv-endpoint=$head", "$SLURM_JOB_NODELIST"
+STATIC = "torchrun --nnodes=2 --nproc-per-node=4 --master-addr=$head --node-rank=$SLURM_NODEID a.py"
 LAUNCH = SCRIPT.splitlines()[-1]
 COMMAND = MANIFEST.splitlines()[20].strip()
 
@@ -59,6 +67,7 @@ def found(text, site=None):
     return [
         (finding.code, finding.locations[0].line)
         for finding in lint_bytes(text.encode(), "file", site)
+        if finding.severity != "info"
     ]
 
 
@@ -96,6 +105,15 @@ def edited(text, *edits):
             8,
             (LAUNCH, "srun accelerate launch --main_process_ip localhost a.py"),
         ),
+        ("node-rank", 8, (C10D, "--master-addr=$head")),
+        ("node-rank", 8, (C10D, "--master-addr=$head --node-rank=$SLURM_NODEID")),
+        ("node-rank", 8, (LAUNCH, f'go="{STATIC}"\nsrun bash -c "$go"')),
+        ("unset-variable", 8, ("export ", "", "srun ", "srun bash -c '", "train.py", "a.py'")),
+        ("node-list", 8, ("scontrol show hostnames | head -n 1", f"echo {NODES} | cut -d, -f1")),
+        ("broken-line", 8, ("--nnodes=2", "--nnodes=2 \\ # two\n")),
+        ("broken-line", 8, ("--nnodes=2", "--nnodes=2 \\ \n")),
+        ("typography", 8, ("--nnodes", "\N{EN DASH}nnodes")),
+        ("node-count", 8, ("srun torchrun", "srun apptainer exec a.sif torchrun", "s=2 ", "s=3 ")),
         ("crlf", 1, ("\n", "\r\n")),
         ("no-shebang", 1, ("#!", "\ufeff#!")),
         ("no-shebang", 1, ("#!/bin/bash", "")),
@@ -148,6 +166,8 @@ def test_a_faulty_script_gets_just_its_finding(code, line, edits):
         ("cuda\n", "cuda\n# torchrun --standalone a.py\necho torchrun on localhost\n"),
         ("cuda\n", 'cuda\nhead=localhost\nif [ -n "$SLURM_JOB_ID" ]; then head=$(hostname); fi\n'),
         ("--nnodes=2 --nproc-per-node=4", "$TORCHRUN_OPTIONS"),
+        (LAUNCH, f"srun bash -c '{STATIC}'"),
+        (LAUNCH, f'srun bash -c "{STATIC}"'.replace("$SLURM", "\\$SLURM")),
         ("srun torchrun", f"srun bash -c 'torchrun {IS_HOST}", "train.py", "train.py'"),
     ],
 )
@@ -170,8 +190,18 @@ def test_a_correct_script_gets_none(edits):
         ("gpu-count", 21, ("proc-per-node=2", "proc-per-node=4")),
         ("loopback-address", 21, ("a-0.a", "localhost")),
         ("removed-api", 8, ("batch/v1", "elastic.pytorch.org/v1alpha1", ": Job", ": ElasticJob")),
-        ("schema", 14, ("parallelism", "paralelism")),
-        ("schema", 10, ("{name: a}", "{name: My_job}")),
+        ("schema", 18, ("restartPolicy: Never", "restartPolicy: Never\n      hostIpc: true")),
+        ("schema", 3, ("{name: work}", "{name: My_work}")),
+        ("schema", 8, ("batch/v1", "Batch/v1")),
+        ("quantity", 6, ("1Gi", "1GB")),
+        ("quantity", 6, ("1Gi", "512m")),
+        ("quantity", 24, ("requests: {nvidia.com/gpu: 2, cpu: 4", "requests: {cpu: 5")),
+        ("unknown-host", 21, ("      subdomain: a\n", "")),
+        ("unknown-host", 21, ("clusterIP: None, ", "")),
+        ("unknown-host", 21, ("job-name: a", "job-name: b")),
+        ("unknown-host", 21, ("a-0.a", "b-0.a")),
+        ("node-rank", 21, ('"--node-rank=$(JOB_COMPLETION_INDEX)", ', "")),
+        ("node-rank", 22, ("$(JOB_COMPLETION_INDEX)", "0")),
         ("schema", 26, ("name: shm, mountPath", "name: dshm, mountPath")),
         ("schema", 17, ("Never", "Always")),
         ("schema", 8, ("batch/v1", "v1")),
@@ -232,6 +262,12 @@ def test_a_pytorchjobs_pods_are_checked_too(code, edits):
 def test_an_edit_of_a_rendered_script_is_checked_too(code, edits):
     _, text = rendered_examples()["fashion-a100 None train slurm"]
     assert [code for code, _ in found(edited(text, *edits))] == [code]
+
+
+@pytest.mark.parametrize("launch", ["bash launch.sh", "srun $LAUNCHER train.py", "srun ./go.sh"])
+def test_a_launch_that_is_not_followed_is_not_called_clean(launch):
+    findings = lint_bytes(edited(SCRIPT, LAUNCH, launch).encode(), "file", None)
+    assert [(each.code, each.severity) for each in findings] == [("not-followed", "info")]
 
 
 @given(

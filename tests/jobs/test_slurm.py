@@ -20,6 +20,7 @@ from distlab.jobs import loading, practice, rendering, spec
 from hosts import CONTAINER, DEBIAN, host, wire
 from site_slurm import ALL_REDUCE, ETHERNET, site_slurm
 from support import DISTLAB, Kernel, alive, need_slurm, solution_namespace, wait_for
+from watched import LOUD, STUCK, assert_explained, shared_fault
 
 PROBE = """
 import json, os, signal, subprocess, sys, time
@@ -169,6 +170,17 @@ def test_a_rendered_job_that_asks_for_gpus_runs_on_the_practice_clusters_cpu():
     with submitted(script.replace("set -e", f"set -e; {show[-1]}"), "") as job:
         job.wait(job.has_ended, "")
         assert job.lines("ran") == ["cpu 1", "cpu 1"], job.log()  # the script, and its command
+
+
+@pytest.mark.parametrize("name", LOUD)
+def test_a_shared_fault_is_explained_on_the_practice_cluster(name):
+    command = [sys.executable, "probe.py"]
+    described = spec.Job(name="a", command=command, nodes="2", ranks_per_node=2, watch="journals")
+    script = rendering.render(described, loading.load_site("practice"), "slurm")
+    with submitted(script, shared_fault(name)[0]) as job:
+        job.wait(lambda: STUCK in job.log() or job.has_ended(), "")
+        finding = assert_explained(name, job.folder / "journals")
+    assert all(place.host == f"n{1 + place.rank // 2}" for place in finding.locations)
 
 
 def two_nodes(source):

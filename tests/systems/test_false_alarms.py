@@ -32,6 +32,7 @@ launcher.run = _audited
 MEANT = {
     "large_batches": ["non-finite"] * 2,
     "debugging": ["data-not-sharded", "learning-rates-differ", "replicas-diverged", "non-finite"],
+    "challenge": ["replicas-diverged"] * 2,  # the flat all-reduce is timed without its copy back
 }
 
 

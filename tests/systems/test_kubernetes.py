@@ -11,6 +11,7 @@ from cluster import IMAGE, started
 from distlab.jobs import loading, rendering, spec
 from distlab.workloads.suite.report import read_result
 from support import ROOT, reference_data, rendered_examples, solution_namespace
+from watched import LOUD, STUCK, assert_explained, shared_fault
 
 pytestmark = pytest.mark.systems
 
@@ -37,9 +38,10 @@ def running_pod(cluster, job, index):
 
 
 def test_the_api_server_accepts_every_rendered_manifest(cluster):
-    crd = reference_data("kubernetes/pytorchjob-crd.yaml").read_text()
-    cluster.kubectl("create", "-f", "-", text=crd)
-    cluster.wait(lambda: "pytorchjobs" in cluster.kubectl("api-resources", check=False), "")
+    for kind in ("pytorchjob", "trainjob"):
+        crd = reference_data(f"kubernetes/{kind}-crd.yaml").read_text()
+        cluster.kubectl("create", "-f", "-", text=crd)
+        cluster.wait(lambda name=kind: name in cluster.kubectl("api-resources", check=False), "")
     cluster.kubectl("create", "namespace", "my-namespace")
     # No pod is admitted until its namespace has one.
     for space in ("default", "my-namespace"):
@@ -67,7 +69,73 @@ def test_the_api_server_accepts_every_rendered_manifest(cluster):
             "\nkind:"
         )
     with pytest.raises(AssertionError, match="minReplica"):
-        cluster.kubectl(*strictly, text=manifests[-1].replace("minReplicas", "minReplica"))
+        cluster.kubectl(*strictly, text=manifests[-2].replace("minReplicas", "minReplica"))
+    with pytest.raises(AssertionError, match="numNode"):
+        cluster.kubectl(*strictly, text=manifests[-1].replace("numNodes", "numNode"))
+
+
+def own_script(cluster, name, text, **keys):
+    (volume := cluster.volume(name)).joinpath("train.py").write_text(text)
+    job = spec.Job(name=name, command="train.py", image=IMAGE, memory_per_node="1G", **keys)
+    # Both pods must fit on this machine.
+    return volume, re.sub(
+        r"cpu: \d+", "cpu: 200m", rendering.render(job, spec.Site(), "kubernetes")
+    )
+
+
+@pytest.mark.parametrize("fault", LOUD)
+def test_a_shared_fault_is_explained_in_two_pods(cluster, fault):
+    name, keys = f"fault{LOUD.index(fault)}", {"nodes": "2", "ranks_per_node": 2}
+    volume, manifest = own_script(cluster, name, shared_fault(fault)[0], watch="journals", **keys)
+    cluster.apply(manifest)
+
+    def has_an_outcome():
+        failed = cluster.get("job", name)["status"].get("failed")
+        return failed or STUCK in cluster.logs(f"job-name={name}")
+
+    cluster.wait(has_an_outcome, f"app={name}")
+    finding = assert_explained(fault, volume / "journals")
+    assert all(place.host == f"{name}-{place.rank // 2}" for place in finding.locations)
+    cluster.kubectl("delete", "job,service", "-l", f"app={name}")
+
+
+OUTLASTS_ONE_ATTEMPT = """
+import pathlib, time
+if not (began := pathlib.Path("began")).exists():
+    began.touch()
+    time.sleep(600)
+"""
+
+
+def test_a_pod_that_is_out_of_time_is_not_counted_as_failed_and_a_crash_is(cluster):
+    ends = {}
+    for name, text in (
+        ("excused", OUTLASTS_ONE_ATTEMPT),
+        ("counted", OUTLASTS_ONE_ATTEMPT),
+        ("crashes", "1 / 0"),
+    ):
+        time_limit = "10m" if name == "crashes" else "40s"
+        _, manifest = own_script(cluster, name, text, time=time_limit, checkpoints="saved")
+        manifest = manifest.replace("backoffLimit: 6", "backoffLimit: 0")
+        cluster.apply(
+            manifest.replace(
+                "values: [75]", "values: [99]" if name == "counted" else "values: [75]"
+            )
+        )
+        ends[name] = None
+
+    def all_have_ended():
+        for name in ends:
+            conditions = cluster.get("job", name)["status"].get("conditions", [])
+            ends[name] = next(
+                (each["reason"] for each in conditions if each["type"] in ("Complete", "Failed")),
+                None,
+            )
+        return all(ends.values())
+
+    cluster.wait(all_have_ended, "role=worker")
+    exceeded = "BackoffLimitExceeded"
+    assert ends == {"excused": "CompletionsReached", "counted": exceeded, "crashes": exceeded}
 
 
 def test_pods_stage_train_survive_a_deletion_and_infer(cluster):

@@ -12,6 +12,7 @@ from distlab.cli import (
     data,
     doctor,
     evaluate,
+    explain,
     grade,
     install,
     job,
@@ -52,6 +53,7 @@ app.command()(topology.topology)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command(context_settings={"allow_interspersed_args": False})(compare.compare)
 app.command(context_settings={"allow_interspersed_args": False})(local.local)
+app.command()(explain.explain)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(suite.suite)

@@ -19,7 +19,9 @@ SiteName = Annotated[
 
 def render(
     file: File,
-    to: Annotated[str, typer.Option(metavar="TARGET", help="slurm, kubernetes or pytorchjob.")],
+    to: Annotated[
+        str, typer.Option(metavar="TARGET", help="slurm, kubernetes, pytorchjob or trainjob.")
+    ],
     site: SiteName = None,
     step: Annotated[str, typer.Option(help="stage, train, infer or export.")] = "train",
     image: Annotated[str | None, typer.Option(help="In place of the job's image.")] = None,
@@ -63,11 +65,12 @@ def lint(
     from distlab.jobs.lint import lint
 
     findings = lint(file, site)
+    ok = all(finding.severity == "info" for finding in findings)
     if as_json:
-        print(json.dumps({"ok": not findings, "findings": list(map(asdict, findings))}, indent=1))
+        print(json.dumps({"ok": ok, "findings": list(map(asdict, findings))}, indent=1))
     else:
         print("\n\n".join(map(str, findings)) or f"{file}: no findings")
-    raise typer.Exit(1 if findings else 0)
+    raise typer.Exit(0 if ok else 1)
 
 
 def schema(

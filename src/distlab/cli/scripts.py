@@ -54,11 +54,11 @@ def conclude(
     findings: list[Finding], report: Path | None, more: dict[str, Any], signals: list[int]
 ) -> NoReturn:
     """Write the report, with `more` beside its findings, and exit."""
-    from distlab.ranks.supervisor import ENDING_SIGNALS
-
     ok = all(finding.severity != "error" for finding in findings)
     if report:
         json_output.write(report, {"ok": ok, "findings": list(map(asdict, findings)), **more})
-    if findings and findings[0].code == "interrupted":
+    if signals and findings and findings[0].code == "interrupted":
+        from distlab.ranks.supervisor import ENDING_SIGNALS
+
         raise typer.Exit(128 + next(number for number in signals if number in ENDING_SIGNALS))
     raise typer.Exit(0 if ok else 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from distlab.core.text import table
+from distlab.core.text import some_of, table
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Location:
     line: int | None = None
     source: str = ""
     activity: str = ""
+    #: The rank's machine, in a job of several.
+    host: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,13 @@ def location_rows(locations: Sequence[Location]) -> list[str]:
         if place.rank is not None:
             ranks.append(place.rank)
     # A rank with nothing beside it would add nothing to the message.
-    rows = [
-        (name_ranks(ranks) if ranks else "", *row) for row, ranks in ranks_at.items() if any(row)
-    ]
+    hosts = {place.rank: place.host for place in locations if place.host}
+
+    def who(ranks: list[int]) -> str:
+        names = some_of(list(dict.fromkeys(hosts[rank] for rank in ranks if rank in hosts)), 4)
+        return f"{name_ranks(ranks)}{f' on {names}' if names else ''}" if ranks else ""
+
+    rows = [(who(ranks), *row) for row, ranks in ranks_at.items() if any(row)]
     filled_columns = filter(any, zip(*rows, strict=True))
     return table(list(zip(*filled_columns, strict=True)))
 

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from distlab.diagnosis import streams
 from distlab.diagnosis.records import Group, Issued, Waited
@@ -33,13 +34,32 @@ class _Queue:
     members: tuple[int, ...]
     rows: deque[Row] = field(default_factory=deque)
     ahead: Counter[int] = field(default_factory=Counter)
+    _absent: dict[int, frozenset[int]] = field(default_factory=dict)
+
+    @cached_property
+    def distinct(self) -> frozenset[int]:
+        return frozenset(self.members)
+
+    def lacking(self, row: Row) -> frozenset[int]:
+        """Return the ranks that are not in a row. A thousand ranks may ask about the same one."""
+        if id(row) not in self._absent:
+            self._absent[id(row)] = self.distinct - row.keys()
+        return self._absent[id(row)]
+
+    def join(self, row: Row, rank: int, call: Issued) -> None:
+        row[rank] = call
+        self._absent.pop(id(row), None)
 
 
 class Ledger:
     """All ranks' calls, paired off. `mismatch` is the first row whose calls disagree. `reshaped` is
-    the first that the backend would let pass, though its shapes differ."""
+    the first that the backend would let pass, though its shapes differ.
 
-    def __init__(self) -> None:
+    Only ranks with `one_clock` have their times compared.
+    """
+
+    def __init__(self, one_clock: bool = True) -> None:
+        self._one_clock = one_clock
         self.mismatch: Row | None = None
         self.reshaped: Row | None = None
         #: How many calls have met a partner's.
@@ -60,11 +80,15 @@ class Ledger:
         self._queues: dict[tuple[object, ...], _Queue] = {}
         self._from_anybody: Counter[tuple[Group, int, int | str]] = Counter()
 
-    def add(self, rank: int, call: Issued) -> None:
+    def saw(self, rank: int, call: Issued) -> None:
+        """Note a call that needs no partner any more."""
         self.last[rank] = call
         if call.main_thread:
             self.last_on_main[rank] = call
         self.progress[rank] = max(call.time, self.progress.get(rank, 0.0))
+
+    def add(self, rank: int, call: Issued) -> None:
+        self.saw(rank, call)
         if call.operation == "new_group":
             self._worlds[rank] += call.group.name == "0"  # names start again with each world
             self._named[self._worlds[rank], call.group.name].add(call.group)
@@ -85,14 +109,14 @@ class Ledger:
         if row:
             self.compared += call.operation != "new_group"
             self._compare(row, call, members)
-            self._wake(tuple(row), call.time)
-        row[rank] = call
+            self._wake(row, call.time)
+        queue.join(row, rank, call)
         if call.on_gpu:
             held = call.time if call.holds else math.inf
             self.gpu_queues[rank].append(streams.Queued(call, row, members, held))
             if not call.pairwise:
                 self._set_up[call.group].add(rank)
-        if len(row) >= len(set(members)):
+        if len(row) >= len(queue.distinct):
             queue.rows.popleft()
             if call.operation in _POINT_TO_POINT and row[members[1]] is self.last.get(members[1]):
                 self._delivering[members[1]] = row
@@ -171,8 +195,8 @@ class Ledger:
         }
         return {rank: call, **twins} if twins else {}
 
-    def _wake(self, ranks: tuple[int, ...], moment: float) -> None:
-        for rank in ranks:
+    def _wake(self, ranks: Iterable[int], moment: float) -> None:
+        for rank in ranks if self._one_clock else ():
             self.progress[rank] = max(moment, self.progress.get(rank, 0.0))
 
     def _compare(self, row: Row, call: Issued, members: tuple[int, ...]) -> None:
@@ -195,7 +219,7 @@ class Ledger:
             self.reshaped = self.reshaped or row
 
     def _absent(self, queue: _Queue, row: Row, call: Issued) -> frozenset[int]:
-        absent = frozenset(queue.members) - row.keys()
+        absent = queue.lacking(row)
         if call.operation == "send" and call.peer is not None and not call.on_gpu:
             taken = self._from_anybody.get((call.group, call.peer, call.stream))
             if taken and taken >= self._unclaimed_sends(call.group, call.peer, call.stream):

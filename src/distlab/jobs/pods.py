@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from distlab.jobs.yaml_file import Document, Route
@@ -17,6 +17,7 @@ class Pod:
 
     document: Document
     owner: Mapping[str, Any]
+    owner_route: Route
     route: Route
     spec: Mapping[str, Any]
     count: int
@@ -75,10 +76,37 @@ def objects(document: Document) -> Iterator[tuple[Route, Any]]:
 
 def find(document: Document) -> Iterator[Pod]:
     for route, owner in objects(document):
+        if dig(owner, "kind") == "TrainJob":
+            yield from _of_train_job(document, route, owner)
+            continue
         specs = list(_specs(dig(owner, "spec"), (*route, "spec"), (1, route)))
         for spec_route, spec, (own, count_route) in specs:
             total = sum(count for _, _, (count, _) in specs)
-            yield Pod(document, owner, spec_route, spec, total, own, count_route)
+            yield Pod(document, owner, route, spec_route, spec, total, own, count_route)
+
+
+def _of_train_job(document: Document, route: Route, owner: Any) -> Iterator[Pod]:
+    """Describe a TrainJob's trainer as the pod that its runtime makes of it."""
+    if not isinstance(trainer := dig(owner, "spec", "trainer"), dict):
+        return
+    place = *route, "spec", "trainer"
+    lines = {
+        (
+            *place,
+            "containers",
+            0,
+            *(
+                key.replace("resourcesPerNode", "resources") if isinstance(key, str) else key
+                for key in known[len(place) :]
+            ),
+        ): line
+        for known, line in document.lines.items()
+        if known[: len(place)] == place
+    }
+    spec = {"containers": [trainer | {"resources": trainer.get("resourcesPerNode")}]}
+    count = nodes if isinstance(nodes := trainer.get("numNodes"), int) else 1
+    extended = replace(document, lines={**document.lines, **lines})
+    yield Pod(extended, owner, route, place, spec, count, count, (*place, "numNodes"))
 
 
 def _specs(
@@ -90,7 +118,8 @@ def _specs(
         for key in ("replicas", "parallelism"):
             if isinstance(number := value.get(key), int):
                 most = value.get("completions")
-                count = min(number, most) if isinstance(most, int) else number, (*route, key)
+                number = min(number, most) if isinstance(most, int) else number
+                count = count[0] * number, (*route, key)  # a JobSet has replicas of a Job
         for key, inner in value.items():
             yield from _specs(inner, (*route, key), count)
     elif isinstance(value, list):

@@ -68,7 +68,9 @@ def rehearse_job(job: Job, say: Say, in_place: bool = False) -> bool:
         for step in steps:
             words, commands = job.words(step), []
             for node in range(nodes if step == "train" else 1):
-                launch = [*torchrun, f"--node-rank={node}", *quoting.for_torchrun(words)]
+                each = job.watched(words, f"--journal={scratch}/journals", "--stop")
+                launch = ["env", f"DISTLAB_HOST=node-{node}", *torchrun, f"--node-rank={node}"]
+                launch += quoting.for_torchrun(each)
                 command = launch if step == "train" else words
                 if own := selectors[node * ranks : (node + 1) * ranks][: job.gpus(step)]:
                     device = f"DISTLAB_DEVICE={job.env.get('DISTLAB_DEVICE', 'cuda')}"

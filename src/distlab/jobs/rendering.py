@@ -9,18 +9,31 @@ from distlab.core.findings import BadInput
 from distlab.jobs import limits, outputs, quoting, units
 from distlab.jobs.spec import Job, Site
 
-TARGETS = ("slurm", "kubernetes", "pytorchjob")
+TARGETS = ("slurm", "kubernetes", "pytorchjob", "trainjob")
 STEPS = ("stage", "train", "infer", "export")
-#: Goes before torchrun. It kills ranks 30 s after it passes on a signal, or after one of them ends.
-#: Its variable covers only the first case, and torch 2.11 ignores that too.
-_PATIENT_TORCHRUN = [
-    "python3",
-    "-c",
-    "import os, sys; del sys.path[0], sys.argv[0]; from torch.distributed import run; "
+#: torchrun kills ranks 30 s after it passes on a signal, or after one of them ends. Its variable
+#: covers only the first case, and torch 2.11 ignores that too.
+_PATIENCE = (
     "from torch.distributed.elastic.multiprocessing.api import PContext; "
     'PContext.close.__defaults__ = None, int(os.environ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]); '
-    "run.main()",
-]
+)
+#: Kubernetes counts a pod that reaches its deadline as failed, and so too the others, which end
+#: with it. Only an exit code can excuse them. A crash that repeats comes early, and still counts.
+OUT_OF_TIME = 75
+_EXCUSE = (
+    "import time; late = time.monotonic() + {seconds}; "
+    "sys.excepthook = lambda kind, *error: (sys.__excepthook__(kind, *error), os._exit("
+    '{code} if kind.__name__ == "SignalException" or time.monotonic() > late else 1)); '
+)
+
+
+def _before_torchrun(job: Job, target: str) -> list[str]:
+    """Return a line of Python that starts torchrun, if a job that saves needs one."""
+    changes = _PATIENCE if job.warning > 30 else ""
+    if target == "kubernetes":
+        changes += _EXCUSE.format(seconds=job.time // 2, code=OUT_OF_TIME)
+    start = "import os, sys; del sys.path[0], sys.argv[0]; from torch.distributed import run; "
+    return ["python3", "-c", f"{start}{changes}run.main()"] if job.checkpoints and changes else []
 
 
 @cache
@@ -57,9 +70,12 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
     is_file = bool(job.image and re.search(r"^[./~$]|\.(sif|simg)$", job.image))
     if target != "slurm" and (is_file or not re.fullmatch(r"[\w.:/@-]+", job.image or "")):
         raise BadInput("image: Kubernetes needs one in a registry, as REGISTRY/NAME:TAG.")
-    place = job.checkpoints.to if job.checkpoints else ""
-    if target != "slurm" and re.match(r"/(?!work/)|\.\./", place):
-        raise BadInput(f"checkpoints: {place} is not on the volume. Give a relative path.")
+    for key, place in (
+        ("checkpoints", job.checkpoints and job.checkpoints.to),
+        ("watch", job.watch),
+    ):
+        if target != "slurm" and re.match(r"/(?!work/)|\.\./", place or ""):
+            raise BadInput(f"{key}: {place} is not on the volume. Give a relative path.")
     if target == "slurm":
         template = "slurm.sh"
     else:
@@ -77,8 +93,9 @@ def render(job: Job, site: Site, target: str, step: str = "train") -> str:
             site=site,
             step=step,
             steps=steps,
-            words=words,
-            patient_torchrun=_PATIENT_TORCHRUN if job.checkpoints and job.warning > 30 else [],
+            words=job.watched(words) if step == "train" else words,
+            patient_torchrun=_before_torchrun(job, target),
+            out_of_time=OUT_OF_TIME,
             image_source=job.image
             if is_file or "://" in (job.image or "")
             else f"docker://{job.image}",

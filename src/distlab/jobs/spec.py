@@ -6,6 +6,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -84,6 +85,19 @@ def _require_program(words: list[str]) -> list[str]:
             "give what one rank runs, such as `python train.py`. The launcher is added for you"
         )
     return words
+
+
+def _python_part(words: list[str]) -> tuple[list[str], list[str]] | None:
+    """Split a command into Python with its options, and the script or module that it runs."""
+    if words[0] == "distlab":
+        return ["python3"], ["-m", *words]
+    if words[0].endswith(".py"):
+        return ["python"], words
+    options = list(takewhile(lambda word: re.fullmatch("-[uOB]+", word), words[1:]))
+    rest = words[1 + len(options) :]
+    runs_code = rest and (rest[0] == "-m" or not rest[0].startswith("-"))
+    is_python = re.fullmatch(r"python[0-9.]*", posixpath.basename(words[0]))
+    return ([words[0], *options], rest) if is_python and runs_code else None
 
 
 def is_inside(path: str) -> bool:
@@ -191,6 +205,8 @@ class Job(Section):
             json_schema_input_type=str | Checkpointing,
         ),
     ] = None
+    watch: Filled | None = None
+    """A folder for the ranks' journals, which `distlab explain` reads. The image needs distlab."""
     env: dict[Variable, Annotated[Text, WithJsonSchema(_SCALAR)]] = {}
     secret: Label | None = None
     """Kubernetes: a Secret whose keys become variables, such as a bucket's credentials."""
@@ -214,6 +230,12 @@ class Job(Section):
                 f"{self.ranks} ranks don't fit {self.gpus_per_node} GPUs. Leave it out, for one "
                 "rank a GPU",
             )
+        if self.watch:
+            if self.watch.lower() in _YES_OR_NO or self.watch[0] in "$~" or "://" in self.watch:
+                raise Clash("watch", f"give a folder, such as journals, not {self.watch!r}")
+            if not _python_part(self.command):
+                why = "the command must be `python FILE`, `python -m MODULE` or distlab's own"
+                raise Clash("watch", why)
         if saving := self.checkpoints:
             if saving.to.lower() in _YES_OR_NO:
                 raise Clash(
@@ -272,6 +294,12 @@ class Job(Section):
         if (saving := self.checkpoints) and saving.flag and step != "stage":
             words += [saving.flag, saving.to]
         return ["python", *words] if words[0].endswith(".py") else words
+
+    def watched(self, words: list[str], *options: str) -> list[str]:
+        """Return a rank's command under `distlab.watch`, if the job asks for that."""
+        if not self.watch or not (parts := _python_part(words)):
+            return words
+        return [*parts[0], "-m", "distlab.watch", f"--journal={self.watch}", *options, *parts[1]]
 
 
 class Limits(Section):

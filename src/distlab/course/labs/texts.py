@@ -6,7 +6,7 @@ from typing import Any
 from distlab.core.findings import BadInput
 from distlab.grading import Mistake, Seen
 from distlab.grading.exercise import wrong_type
-from distlab.jobs.lint import lint_bytes
+from distlab.jobs.lint import faults_in
 from distlab.jobs.spec import Site
 
 
@@ -25,7 +25,7 @@ def linted(value: Any, function: str, name: str, site: str | Site | None = None)
         raise wrong_type(value, function, "the file's text")
     text = unindented(value)
     try:
-        findings = lint_bytes(text.encode(), name, site)
+        findings = faults_in(text.encode(), name, site)
     except BadInput as error:
         hint = "Compare its first lines, and its indentation, with the example above."
         raise Mistake("unreadable", str(error), hint) from None

@@ -1,6 +1,7 @@
 """Check anybody's sbatch script or manifest, without running any of it.
 
-What the text alone can't show is taken to be right, so that a correct file gets no finding.
+A value that the text can't show is taken to be right, so that a correct file gets no fault. A
+launch that can't be followed gets a note, of severity `info`.
 """
 
 import re
@@ -58,3 +59,8 @@ def lint_bytes(content: bytes, name: str, site: str | Site | None = None) -> lis
         )
         for fault in sorted(set(faults))
     ]
+
+
+def faults_in(content: bytes, name: str, site: str | Site | None = None) -> list[Finding]:
+    """Return the findings without the notes."""
+    return [finding for finding in lint_bytes(content, name, site) if finding.severity != "info"]

@@ -5,16 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import jsonschema
 from kubernetes_validate import utils
 
-from distlab.jobs.lint.fault import Fault
+from distlab.jobs.lint import operators
+from distlab.jobs.lint.fault import Fault, not_followed
 from distlab.jobs.pods import Pod, dig, mappings
 from distlab.jobs.yaml_file import Document, Route
 
 #: By a pattern for "apiVersion kind": what to use instead.
 _REMOVED = {
     r"elastic\.pytorch\.org/.* ElasticJob": "an Indexed Job, or a PyTorchJob with elasticPolicy",
-    r"kubeflow\.org/v1(alpha|beta)\d (PyTorch|TF)Job": "kubeflow.org/v1",
+    r"kubeflow\.org/v1(alpha|beta)\d (PyTorch|TF|MPI)Job": "kubeflow.org/v1",
     r"batch/v(1beta1|2alpha1) .*": "batch/v1",
     r"extensions/v1beta1 (Ingress|NetworkPolicy)": "networking.k8s.io/v1",
     r"networking\.k8s\.io/v1beta1 Ingress.*": "networking.k8s.io/v1",
@@ -44,7 +46,18 @@ def check(document: Document, route: Route, value: Any) -> Iterator[Fault]:
                 f"Use {instead}.",
             )
             return
-    if not re.fullmatch(r"([a-z.0-9]{1,60}/)?v\w{1,20} \w{1,60}", f"{version} {kind}"):
+    if version != version.lower() and not re.search("[$<{]", version):
+        said = f"API versions are in lower case, so no cluster serves {version}"
+        yield Fault(line, "schema", said, f"Write {version.lower()}.")
+        return
+    if served := [
+        name for name in operators.schemas() if name.lower().endswith(f" {kind.lower()}")
+    ]:
+        yield from _check_operators_kind(document, route, value, served)
+        return
+    unknown = not_followed(line, f"it has no schema for {kind} of {version}")
+    if not re.fullmatch(r"([a-z.0-9]{1,60}/)?\w{1,20} \w{1,60}", f"{version} {kind}"):
+        yield unknown
         return
     try:
         utils.validate(_without_nulls(value), utils.latest_version(), strict=True)
@@ -56,6 +69,8 @@ def check(document: Document, route: Route, value: Any) -> Iterator[Fault]:
                 f"{version} has no kind {kind}",
                 "A Job is in batch/v1, a Deployment in apps/v1, and a Pod, Service or claim in v1.",
             )
+        else:
+            yield unknown
     except utils.ValidationError as error:
         yield _explain(document, (*route, *error.absolute_path), error)
     else:
@@ -63,16 +78,44 @@ def check(document: Document, route: Route, value: Any) -> Iterator[Fault]:
         yield from _check_job(document, route, value)
 
 
+def _check_operators_kind(
+    document: Document, route: Route, value: Any, served: list[str]
+) -> Iterator[Fault]:
+    if (name := f"{value['apiVersion']} {value['kind']}") not in served:
+        line, known = document.line((*route, "apiVersion")), " or ".join(served)
+        yield Fault(line, "schema", f"No operator serves {name}", f"Use {known}.")
+        return
+    value = _without_nulls(value)
+    validator = jsonschema.Draft7Validator(operators.schemas()[name])
+    errors = list(validator.iter_errors(value.get("spec", {})))
+    yield from (
+        _explain(document, (*route, "spec", *error.absolute_path), error) for error in errors
+    )
+    yield from _check_name(document, route, value)
+    if errors or "spec" not in value:
+        return
+    yield from operators.check(document, route, value)
+    for index, job in enumerate(value["spec"].get("replicatedJobs", ())):
+        place = *route, "spec", "replicatedJobs", index, "template"
+        yield from _validate(document, place, "batch/v1 Job", job["template"].get("spec", {}))
+
+
+def _validate(document: Document, route: Route, kind: str, spec: Any) -> Iterator[Fault]:
+    """Check the `spec` at this route as that of one of Kubernetes' own kinds."""
+    version, _, name = kind.partition(" ")
+    plain = {"apiVersion": version, "kind": name, "metadata": {"name": "a"}, "spec": spec}
+    try:
+        utils.validate(_without_nulls(plain), utils.latest_version(), strict=True)
+    except utils.ValidationError as error:
+        yield _explain(document, (*route, *error.absolute_path), error)
+
+
 def check_pod(pod: Pod) -> Iterator[Fault]:
     """Find the faults in a pod that the schema of its Job does not catch."""
     line = pod.document.line
-    if pod.kind in ("PyTorchJob", "TFJob", "MPIJob", "JobSet"):
-        plain = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": pod.spec}
-        try:
-            utils.validate(_without_nulls(plain), utils.latest_version(), strict=True)
-        except utils.ValidationError as error:
-            yield _explain(pod.document, (*pod.route[:-1], *error.absolute_path), error)
-    elif pod.kind not in ("Pod", "Job", "CronJob", "Deployment"):
+    if pod.kind in ("PyTorchJob", "TFJob", "MPIJob"):
+        yield from _validate(pod.document, pod.route[:-1], "v1 Pod", pod.spec)
+    elif pod.kind not in ("Pod", "Job", "CronJob", "Deployment", "JobSet"):
         return  # others add volumes of their own
     volumes = [volume.get("name") for volume in mappings(pod.spec, "volumes")]
     for route, container in pod.containers:
@@ -97,7 +140,7 @@ def _explain(document: Document, route: Route, error: Any) -> Fault:
     if error.validator == "additionalProperties":
         keys = error.schema.get("properties", {})
         wrong = next(key for key in error.instance if key not in keys)
-        nearest = difflib.get_close_matches(wrong, keys, n=1)
+        nearest = difflib.get_close_matches(str(wrong), keys, n=1)
         fix = f"Did you mean {nearest[0]}?" if nearest else "Is it indented to the right level?"
         return Fault(
             document.line((*route, wrong)), "schema", f"There is no field {wrong!r} here", fix
@@ -117,8 +160,9 @@ def _explain(document: Document, route: Route, error: Any) -> Fault:
 
 
 def _check_name(document: Document, route: Route, value: Any) -> Iterator[Fault]:
-    name = dig(value, "metadata", "name") or ""
+    name = str(dig(value, "metadata", "name") or "")
     plain = value["kind"] in ("Job", "Pod", "Service", "Deployment", "PersistentVolumeClaim")
+    plain |= value["kind"] in ("PyTorchJob", "MPIJob", "JobSet", "TrainJob")
     # With $, < or { it is a template, to be filled in later.
     if plain and not re.fullmatch(r"([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?|.*[$<{].*", name):
         line = document.line((*route, "metadata", "name"))

@@ -13,8 +13,10 @@ from distlab.course.labs import texts
 from distlab.grading import Exercise, Mistake, Seen
 from distlab.grading.exercise import wrong_type
 from distlab.jobs import pods, units, yaml_file
-from distlab.jobs.lint import torchrun
-from distlab.jobs.lint.shell import Command, Word
+from distlab.jobs.lint import launchers
+from distlab.jobs.lint.options import Options
+from distlab.jobs.lint.shell import Command
+from distlab.jobs.lint.words import Word
 from distlab.jobs.pods import dig, mappings
 
 _SPOT = "cloud.google.com/gke-spot"
@@ -133,7 +135,7 @@ def judge_service(seen: list[Seen]) -> None:
     _require_headless(_object(seen[0].text, "service", "Service", "workers"), "fashion", {})
 
 
-def _launch(container: dict[str, Any], index: int) -> torchrun.Options | None:
+def _launch(container: dict[str, Any], index: int) -> Options | None:
     """Return torchrun's options in one pod."""
     known = {"JOB_COMPLETION_INDEX": str(index)}
     for variable in mappings(container, "env"):
@@ -148,8 +150,8 @@ def _launch(container: dict[str, Any], index: int) -> torchrun.Options | None:
                 word.replace(f"${{{name}}}", value).replace(f"${name}", value) for word in words
             ]
     variables = {name: [Word(value, 0)] for name, value in known.items()}
-    found = torchrun.find(Command(0, [Word(word, 0) for word in words], False, variables))
-    return found[1] if found else None
+    found = launchers.find(Command([Word(word, 0) for word in words], variables))
+    return found.options if found and found.name == "torchrun" else None
 
 
 def judge_indexed_job(seen: list[Seen]) -> None:

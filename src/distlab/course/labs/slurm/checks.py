@@ -16,7 +16,7 @@ from distlab.course.labs.slurm.batch_jobs import BatchJob, submitted
 from distlab.grading import Exercise, Mistake, Seen
 from distlab.grading.exercise import wrong_type
 from distlab.jobs import loading, own_site, practice, units
-from distlab.jobs.lint import lint_bytes
+from distlab.jobs.lint import faults_in
 
 _PASS_IT_ON = 'The command reaches the script as its arguments. Write "$@", with the quotes.'
 _WITH_A_SITE = "To use your own cluster's names here, start the lab with `--site FILE`."
@@ -93,7 +93,7 @@ def _script(seen: list[Seen], function: str) -> str:
 def _at_the_site(script: str) -> str | None:
     """Return what the learner's own cluster would object to, if its profile was given."""
     own = own_site.chosen()
-    findings = lint_bytes(script.encode(), "your script", own) if own else []
+    findings = faults_in(script.encode(), "your script", own) if own else []
     return (
         " ".join(f"For your own cluster: {each.message}. {each.fix}" for each in findings) or None
     )
