@@ -39,7 +39,7 @@ def in_script(source: Word, root: Node) -> Iterator[Fault]:
             yield Fault(
                 source.line_at(match.start()),
                 "broken-line",
-                f"{what} follows the backslash, so the command ends on this line",
+                f"{what} follows the backslash, so the line is not continued",
                 "The backslash must be the line's very last character.",
             )
 
