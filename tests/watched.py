@@ -39,7 +39,7 @@ def assert_explained(name, journals):
 
 
 @contextmanager
-def on_two_nodes(text, folder, *options, ranks=2, torchrun=(), journals=None):
+def on_two_nodes(text, folder, *options, ranks=2, journals=None):
     """Under plain torchrun. The nodes are called n0 and n1."""
     (script := folder / "train.py").write_text(text)
     port = free_port()
@@ -47,7 +47,11 @@ def on_two_nodes(text, folder, *options, ranks=2, torchrun=(), journals=None):
     def command(node):
         return [
             *("env", f"DISTLAB_HOST=n{node}", sys.executable, "-m", "torch.distributed.run"),
-            *("--nnodes=2", f"--node-rank={node}", f"--nproc-per-node={ranks}", *torchrun),
+            *(
+                "--nnodes=2",
+                f"--node-rank={node}",
+                f"--nproc-per-node={ranks}",
+            ),
             *("--master-addr=127.0.0.1", f"--master-port={port}", "-m", "distlab.watch"),
             *("--journal", journals(node) if journals else folder / "journals", *options, script),
         ]

@@ -15,7 +15,8 @@ FEATURES = [value for value in vars(private).values() if isinstance(value, priva
 PATHS = sorted({name.path for feature in FEATURES for name in feature.names})
 #: Python's own, and IPython's protocols.
 NOT_THEIRS = re.compile(
-    r"_(replace|make|asdict|exit|getframe|current_frames|run_exitfuncs|clear|shutdown|registry"
+    r"_(replace|make|asdict|fields|field_defaults"
+    r"|exit|getframe|current_frames|run_exitfuncs|clear|shutdown|registry"
     r"|config|run_module_as_main|thread|repr_mimebundle_|ipython_display_|render_traceback_)$|__"
 )
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from distlab.core.findings import BadInput
 from distlab.journals import folder, judge, stored
 from distlab.journals.explanation import explain
+from distlab.journals.tail import Tail
 from made_journals import call, write
 from support import ROOT
 
@@ -90,6 +91,22 @@ def test_a_requeue_is_the_latest_attempt_and_a_late_rank_follows_its_job(tmp_pat
     assert write(tmp_path, 1, 2, []) == second != first
     third = write(tmp_path, 0, 1, [], job="a" * 8, ended=True, exit_code=0)
     assert (folder.attempts(tmp_path), explain(tmp_path).finished) == ([first, second, third], True)
+
+
+def test_a_rank_that_trains_on_after_a_signal_is_watched_again():
+    tail = Tail(folder.Seat(0, 2, "", ""), audit=False)
+    tail.state.told, told = 10, []
+    for _ in range(300):
+        tail.add(call(2))
+        told.append(tail.state.told)
+    assert (told[20], told[-1]) == (10, 0)
+
+
+def test_torchruns_rank_counts_before_slurms():
+    task = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "SLURMD_NODENAME": "n2"}
+    seats = folder.seat_in(task), folder.seat_in(task | {"RANK": "5", "WORLD_SIZE": "8"})
+    assert [(seat.rank, seat.size, seat.host) for seat in seats] == [(1, 2, "n2"), (5, 8, "n2")]
+    assert folder.seat_in(task | {"SLURM_RESTART_COUNT": "1"}).job != seats[0].job
 
 
 def test_a_folder_with_no_journal_or_a_newer_one_is_refused(tmp_path):

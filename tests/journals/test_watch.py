@@ -65,6 +65,17 @@ def test_stop_ends_a_stuck_job_and_a_restart_is_a_new_attempt(tmp_path):
     assert codes(folder.attempts(tmp_path / "journals")[0]) == ["deadlock"]
 
 
+def test_an_elastic_restart_is_an_attempt_of_its_own(tmp_path):
+    text = "from os import environ as e\nassert e['TORCHELASTIC_RESTART_COUNT'] + e['RANK'] != '01'"
+    (script := tmp_path / "train.py").write_text(text)
+    torchrun = [*DISTLAB, "local", sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    options = ["--nproc-per-node=2", "--max-restarts=1", *WATCH[1:], "--journal", tmp_path / "j"]
+    subprocess.run([*torchrun, *options, script], check=True)
+    first, _ = folder.attempts(tmp_path / "j")
+    assert explain(first).findings[0].headline == "Rank 1 raised AssertionError (rank-exception)"
+    assert (explain(tmp_path / "j").finished, codes(tmp_path / "j")) == (True, [])
+
+
 def test_a_node_that_is_lost_is_named(tmp_path):
     text = f"""{START}
 while True:

@@ -23,7 +23,7 @@ class Tail:
         self._entries: deque[stored.Entry] = deque(maxlen=KEPT_RECORDS)
         self._channels: dict[stored.Channel, int] = {}
         self._audited_lines: set[tuple[str, int]] = set()
-        self._last_call = 0.0
+        self._last_call, self._calls_since_told = 0.0, 0
 
     def add(self, record: Record) -> None:
         if isinstance(record, Issued):
@@ -66,6 +66,11 @@ class Tail:
     def _add_call(self, call: Issued) -> None:
         channel, counts = stored.channel_of(self.state.rank, call), self.state.counts
         self._last_call = call.time
+        self._calls_since_told = self._calls_since_told + 1 if self.state.told else 0
+        if (
+            self._calls_since_told > KEPT_RECORDS
+        ):  # it took the signal as a call to save, and goes on
+            self.state.told = 0
         self.has_communicated |= call.operation != "new_group"
         if channel not in self._channels:
             if len(counts) == MOST_CHANNELS:
