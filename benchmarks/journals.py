@@ -53,6 +53,8 @@ def cost(report: Report, folder: Path) -> None:
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     ways = {"plain": [], "watched": ["-m", "distlab.watch", "--journal", folder / "journals"]}
     environment = os.environ | loopback.variables(os.environ) | {"OMP_NUM_THREADS": "1"}
+    # Whether glibc gives back each step's memory is luck, which can set two plain jobs 20% apart.
+    environment |= dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 30))
 
     def lines(way: str, rank: int) -> list[str]:
         log = folder / f"{way}.{rank}"

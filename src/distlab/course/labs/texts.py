@@ -1,6 +1,7 @@
 """For answers that are the text of a script or a manifest."""
 
 import inspect
+from collections.abc import Container
 from typing import Any
 
 from distlab.core.findings import BadInput
@@ -19,8 +20,10 @@ def unindented(text: str) -> str:
     return inspect.cleandoc(text if text.startswith(("#!", "\n")) else f"\n{text}") + "\n"
 
 
-def linted(value: Any, function: str, name: str, site: str | Site | None = None) -> str:
-    """Return the answer's text, if the linter passes it."""
+def linted(
+    value: Any, function: str, name: str, site: str | Site | None = None, own: Container[str] = ()
+) -> str:
+    """Return the answer's text, if lint passes it. The check judges its `own` codes itself."""
     if not isinstance(value, str):
         raise wrong_type(value, function, "the file's text")
     text = unindented(value)
@@ -29,7 +32,7 @@ def linted(value: Any, function: str, name: str, site: str | Site | None = None)
     except BadInput as error:
         hint = "Compare its first lines, and its indentation, with the example above."
         raise Mistake("unreadable", str(error), hint) from None
-    for finding in findings:
+    for finding in (each for each in findings if each.code not in own):
         place = finding.locations[0]
         seen = f"{finding.message}.\n  line {place.line}  {place.source}"
         raise Mistake(finding.code, seen, finding.fix)

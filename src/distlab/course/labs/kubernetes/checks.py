@@ -47,7 +47,7 @@ class _Run:
 
 
 def _object(value: Any, function: str, kind: str, name: str | None = None) -> dict[str, Any]:
-    text = texts.linted(value, function, "your manifest")
+    text = texts.linted(value, function, "your manifest", own=("unknown-host", "node-rank"))
     found = [document.value for document in yaml_file.parse(text, "your manifest", typed=True)]
     matching = [document for document in found if dig(document, "kind") == kind]
     if len(matching) != 1:
