@@ -19,6 +19,8 @@ from distlab.jobs.lint.shell import Command
 from distlab.jobs.lint.words import Word
 from distlab.jobs.pods import dig, mappings
 
+#: An answer may be one object of several, so the checks judge how its pods meet, and lint does not.
+_OF_THE_MEETING = ("unknown-host", "node-rank", "unset-variable", "loopback-address")
 _SPOT = "cloud.google.com/gke-spot"
 #: What the learner's patch is laid over.
 _PLAIN_JOB = """
@@ -47,7 +49,7 @@ class _Run:
 
 
 def _object(value: Any, function: str, kind: str, name: str | None = None) -> dict[str, Any]:
-    text = texts.linted(value, function, "your manifest", own=("unknown-host", "node-rank"))
+    text = texts.linted(value, function, "your manifest", own=_OF_THE_MEETING)
     found = [document.value for document in yaml_file.parse(text, "your manifest", typed=True)]
     matching = [document for document in found if dig(document, "kind") == kind]
     if len(matching) != 1:
