@@ -180,7 +180,9 @@ def test_a_shared_fault_is_explained_on_the_practice_cluster(name):
     with submitted(script, shared_fault(name)[0]) as job:
         job.wait(lambda: STUCK in job.log() or job.has_ended(), "")
         finding = assert_explained(name, job.folder / "journals")
-    assert all(place.host == f"n{1 + place.rank // 2}" for place in finding.locations)
+    hosts = {(place.rank // 2, place.host) for place in finding.locations}
+    # torchrun numbers the nodes in either order.
+    assert hosts <= {(0, "n1"), (1, "n2")} or hosts <= {(0, "n2"), (1, "n1")}
 
 
 def two_nodes(source):
