@@ -199,6 +199,8 @@ def install():
         "get_arch_list": lambda: ["sm_80"],
         "synchronize": lambda device=None: init(),
         "is_initialized": lambda: bool(enter_modes.cache_info().currsize),
+        "get_rng_state": torch.get_rng_state,
+        "set_rng_state": torch.set_rng_state,
         "max_memory_reserved": lambda device: (device == state.device) << 20,
         "max_memory_allocated": lambda device=None: 1 << 20,
         "reset_peak_memory_stats": lambda device=None: None,
