@@ -203,6 +203,7 @@ def _onset(row: Row) -> tuple[str, str]:
             f"from step {first.step}",
             "The ranks took different steps. Are the gradients averaged? With DDP, wrap the "
             "model, call the wrapper and not `.module`, and end accumulation outside `no_sync`. "
+            "After you move the model or change its dtype, wrap it again. "
             "The learning rate and the optimizer's state must be the same on every rank too.",
         )
     if first.step == 1:

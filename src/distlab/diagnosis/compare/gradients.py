@@ -15,10 +15,12 @@ _TOO_LARGE = (
     "`op=ReduceOp.AVG`. If DDP averages already, do not also multiply the loss."
 )
 _TOO_SMALL = (
-    "That factor is one over the number of ranks. Are the gradients divided twice, as by DDP and "
-    "by you? Is the loss a sum, which DDP then averages? Does the loss use `all_gather`, which "
-    "passes no gradient back? Then a rank's own part must make up for the other ranks' losses. "
-    "If the loss is divided by a fixed batch size, use `len(batch)`: the joined batch is longer."
+    "That factor is one over the number of ranks. Usually it has one of these causes:\n"
+    "- The gradients are divided twice, by DDP and by you.\n"
+    "- The loss is a sum over samples, and DDP then takes the mean over ranks.\n"
+    "- The loss uses `all_gather`, which passes no gradient back to the other ranks.\n"
+    "- The loss is divided by a fixed batch size. Use `len(batch)`: one process gets all the "
+    "ranks' samples in one batch."
 )
 _SCALED = "Look for a factor in the loss or the gradients that depends on the world size."
 _NOT_AVERAGED = (
@@ -74,9 +76,8 @@ def fault(ranks: Sequence[Observed], alone: Observed, tolerance: float) -> Fault
             scale, fix = _cause(ranks, alone, number, worst, tolerance)
             listed = ", ".join(f"{gap.name} {_percent([gap])}" for gap in off[worst][:3])
             lines += [scale] * bool(scale)
-            lines.append(
-                f"The gap is {_percent(step.gaps[worst])} of the gradient. Worst: {listed}"
-            )
+            size = _percent(step.gaps[worst])
+            lines.append(f"The difference is {size} of the right gradient. Largest in: {listed}")
             sites = [(rank, ranks[rank].steps[number - 1].site) for rank in off]
             return Fault("gradients-differ", "\n".join(lines), fix, sites)
     return None
