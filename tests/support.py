@@ -150,6 +150,14 @@ class Kernel:
     def run(self, code):
         return self.collect(self.client.execute(code, stop_on_error=False))
 
+    def typed(self, code, *lines):
+        """Run a cell, and answer its prompts. Return its output, and the prompts."""
+        request, prompts = self.client.execute(code, stop_on_error=False, allow_stdin=True), []
+        for line in lines:
+            prompts.append(self.client.get_stdin_msg(timeout=60)["content"]["prompt"])
+            line() if callable(line) else self.client.input(line)
+        return self.collect(request), prompts
+
     def collect(self, request, until=None):
         """Gather a cell's output until it ends, or until `until(output)` holds."""
         output = Output()

@@ -10,7 +10,7 @@ from distlab.core import lazy
 from distlab.core.ipython import any_shell
 
 if TYPE_CHECKING:
-    from distlab.api import check, compare, doctor, launch, solved
+    from distlab.api import check, compare, doctor, launch, solved, start
     from distlab.core.findings import RunFailed
     from distlab.machine.gpus import gpu_count
     from distlab.machine.this_rank import device

@@ -16,6 +16,7 @@ from distlab.ranks.observers import Printer
 
 if TYPE_CHECKING:
     from distlab.health.advice import Report
+    from distlab.notebook.kept import Ranks
 
 
 @briefly_interrupted()
@@ -42,6 +43,26 @@ def launch(
         ranks, engine, device, timeout, env={} if env is None else env, link=link, audit=audit
     )
     return launch_as(getattr(fn, "__name__", "run"), fn, args, options)
+
+
+@briefly_interrupted()
+def start(
+    ranks: int = 2,
+    engine: str = "torch",
+    device: str = "auto",
+    timeout: float | None = None,
+    audit: bool = False,
+    link: str | None = None,
+    env: Mapping[str, object] | None = None,
+) -> "Ranks":
+    """Start ranks that keep their variables, and return their handle: see its `run` and `stop`.
+
+    The options are those of `launch`. `timeout`, `audit` and `link` hold for each call.
+    """
+    from distlab.notebook import kept
+
+    env = {} if env is None else env
+    return kept.start(launcher.Options(ranks, engine, device, timeout, env, link, audit))
 
 
 @briefly_interrupted()

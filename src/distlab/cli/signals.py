@@ -14,11 +14,23 @@ class SignalRelay(Reporter):
     def __init__(self, name: str, ranks: int) -> None:
         super().__init__(name, ranks)
         self.received: list[int] = []
-        self._passed = 0
+        self._passed, self._asking = 0, False
         for number in _PASSED_ON:
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
             if not under_nohup:
-                signal.signal(number, lambda caught, _: self.received.append(caught))
+                signal.signal(number, self._catch)
+
+    def _catch(self, number: int, _frame: object) -> None:
+        self.received.append(number)
+        if self._asking and number in ENDING_SIGNALS:
+            raise EOFError  # or the prompt would go on waiting
+
+    def ask(self, prompt: str) -> str | None:
+        self._asking = True
+        try:
+            return super().ask(prompt)
+        finally:
+            self._asking = False
 
     def signals(self) -> list[int]:
         fresh = self.received[self._passed :]

@@ -144,6 +144,16 @@ SCRIPT_PORT = Feature("a script must not set MASTER_ADDR or MASTER_PORT", create
 
 SPAWNING = Feature("a script can't start ranks of its own", create_store, make_group)
 
+world = Name("torch.distributed.distributed_c10d:_world")
+box_group = Name("torch.distributed:ProcessGroup.boxed")
+add_backend = Name("torch.distributed:ProcessGroup._register_backend")
+choose_backend = Name("torch.distributed:ProcessGroup._set_default_backend")
+reset_ddp = Name("torch.nn.parallel:DistributedDataParallel._update_process_group")
+KEEPING = Feature(
+    "ranks can't be kept",
+    *(*_JOURNAL, world, box_group, add_backend, choose_backend, reset_ddp, fsdp_state),
+)
+
 start_worker = Name("torch.utils.data._utils.signal_handling:_set_worker_signal_handlers")
 WORKER_SIGNALS = Feature("torchrun's signals also end a DataLoader's workers", start_worker)
 
@@ -173,6 +183,8 @@ WRAPPED_NAMES = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wra
 COMPILER_MODULE = "torch._dynamo"
 GRAPHS = ("torch.fx.", "torch._dynamo.output_graph")
 FSDP_GROUP = "_fsdp_param_group"
+FSDP_IS_ROOT = "_is_root"
+DDP_HOOKS = "_comm_hooks"
 SOURCE_RANK = "_source_rank"
 SHARDED_TENSOR_MODULE = "torch.distributed._shard.sharded_tensor"
 REDISTRIBUTE_LOGGER = "torch.distributed.tensor._redistribute"

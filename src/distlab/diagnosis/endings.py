@@ -46,6 +46,7 @@ _EXCEPTION_FIXES = {
     r"type \(torch\.\w+\)": "Move the model and every batch with `.to(device)`.",
     r"device-side assert": "A GPU reports an error late, so the fault is on this line or before. "
     "It is usually a label or an index that is out of range. Run on the CPU to see the line.",
+    r"^BdbQuit": "The debugger was quit, or its input ended. Its command `c` lets a rank go on.",
     r"does not support recvAnysource": "NCCL must know the sender. Give `recv` its `src`.",
 }
 #: What `%%ranks` defines, and what any other code writes in its place.
@@ -160,7 +161,7 @@ def _missing_name_fix(name: str) -> str:
         return f"Only a `%%ranks` cell has `{name}`. Here, call `{_OF_THE_MAGIC[name]}`."
     return (
         f"The notebook has no `{name}`. Is it misspelt? Ranks start fresh each time, so they get "
-        "nothing that an earlier %%ranks cell made."
+        "nothing that an earlier %%ranks cell made, unless both cells have `--keep NAME`."
     )
 
 

@@ -80,6 +80,17 @@ class Ledger:
         self._queues: dict[tuple[object, ...], _Queue] = {}
         self._from_anybody: Counter[tuple[Group, int, int | str]] = Counter()
 
+    @property
+    def has_open_calls(self) -> bool:
+        """Whether any call is not known to have all its partners."""
+        return bool(self._queues or self._from_anybody)
+
+    def without_calls(self) -> "Ledger":
+        """Return a new ledger that knows only the groups, and which of them NCCL has set up."""
+        ledger = Ledger(self._one_clock)
+        ledger._set_up, ledger._worlds, ledger._named = self._set_up, self._worlds, self._named
+        return ledger
+
     def saw(self, rank: int, call: Issued) -> None:
         """Note a call that needs no partner any more."""
         self.last[rank] = call

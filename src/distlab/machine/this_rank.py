@@ -22,6 +22,8 @@ adopted: tuple[int, int] | None = None
 #: Ends this rank where it stands, as if its code had returned. None outside our launcher.
 finish_here: Callable[[], NoReturn] | None = None
 
+#: What a `%%ranks` cell finds defined.
+PROVIDED = frozenset({"rank", "world_size", "device"})
 _RANK = ("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK")
 _SIZE = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE")
 _LOCAL_RANK = ("LOCAL_RANK", "HOROVOD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
@@ -80,3 +82,7 @@ def device() -> "torch.device":
     The reason for the CPU is said once. With DISTLAB_DEVICE=cuda it is an error.
     """
     return settle_device(wish())
+
+
+def provided() -> dict[str, object]:
+    return {"rank": rank(), "world_size": world_size(), "device": device()}

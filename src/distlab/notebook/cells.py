@@ -5,7 +5,7 @@ import dis
 import linecache
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +13,10 @@ from typing import Any
 
 from distlab.core import private
 from distlab.machine import this_rank
-from distlab.ranks.shipping import can_send
+from distlab.machine.this_rank import PROVIDED
+from distlab.ranks import displays
+from distlab.ranks.shipping import can_send, globals_read, main_namespace
 
-PROVIDED = frozenset({"rank", "world_size", "device"})
 _ALWAYS_BINDS = (
     ast.Assign,
     ast.AnnAssign,
@@ -40,7 +41,7 @@ class Cell:
         for name in waiting:
             value = namespace[name]
             if isinstance(value, types.FunctionType) and value.__globals__ is namespace:
-                further = set(_loaded_inside(value.__code__)) & namespace.keys()
+                further = set(globals_read(value.__code__)) & namespace.keys()
                 further -= found | PROVIDED | set(self._bound())
                 found |= further
                 waiting += further
@@ -79,44 +80,57 @@ def state_of(value: Any) -> tuple[int, int]:
     return id(value), writes
 
 
-def as_function(
-    source: str, filename: str, namespace: Mapping[str, Any], keep_result: bool
-) -> Callable[[], Outcome]:
-    """Make a function that runs `source` in a rank, and keeps or prints its last value."""
+@dataclass(frozen=True)
+class Compiled:
+    """A cell that a rank can run. It `needs` some outside names, and `may_need` others."""
+
+    body: types.CodeType
+    last: types.CodeType
+    keep_result: bool
+    needs: set[str]
+    may_need: set[str]
+
+    def __call__(self) -> Any:
+        """Run in this rank's namespace, and return or show the last expression."""
+        exec(self.body, namespace := main_namespace())
+        value = eval(self.last, namespace)
+        if value is not None and not self.keep_result:
+            displays.display(value)
+        return value if self.keep_result else None
+
+
+def compile_cell(source: str, filename: str, keep_result: bool) -> Compiled:
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     tree = ast.parse(source, filename)
-    needed, perhaps = names_used(tree, filename)
-    values = {name: namespace[name] for name in needed & namespace.keys()}
-    values |= {
-        name: namespace[name] for name in perhaps & namespace.keys() if can_send(namespace[name])
-    }
+    names = names_used(tree, filename)
     last: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
     silenced = source.rstrip().endswith(";") and not keep_result
     if tree.body and isinstance(tree.body[-1], ast.Expr) and not silenced:
         last = tree.body[-1].value
         tree.body.pop()
     body, result = compile(tree, filename, "exec"), compile(ast.Expression(last), filename, "eval")
-    return partial(_run, body, result, keep_result, **values)
+    return Compiled(body, result, keep_result, *names)
 
 
-def _run(
-    body: types.CodeType, result: types.CodeType, keep_result: bool, /, **values: Any
-) -> Outcome:
-    namespace = vars(sys.modules["__main__"])
-    namespace.update(
-        values, rank=this_rank.rank(), world_size=this_rank.world_size(), device=this_rank.device()
-    )
+def as_function(cell: Compiled, namespace: Mapping[str, Any]) -> Callable[[], Outcome]:
+    """Make a function that runs a cell in a fresh rank, with the notebook's values that it uses."""
+    values = {name: namespace[name] for name in cell.needs & namespace.keys()}
+    perhaps = cell.may_need & namespace.keys()
+    values |= {name: namespace[name] for name in perhaps if can_send(namespace[name])}
+    return partial(_run, cell, **values)
+
+
+def _run(cell: Compiled, /, **values: Any) -> Outcome:
+    namespace = main_namespace()
+    namespace.update(values, **this_rank.provided())
     before = {name: state_of(value) for name, value in namespace.items()}
-    exec(body, namespace)
-    value = eval(result, namespace)
-    if value is not None and not keep_result:
-        print(repr(value))
+    value = cell()
     changed = {name for name, now in namespace.items() if before.get(name) != state_of(now)}
     definitions = types.ModuleType | types.FunctionType | type
     changed -= {
         name for name in changed if name not in before and isinstance(namespace[name], definitions)
     }
-    return Outcome(value if keep_result else None, changed)
+    return Outcome(value, changed)
 
 
 def names_used(tree: ast.Module, filename: str) -> tuple[set[str], set[str]]:
@@ -145,14 +159,6 @@ def names_used(tree: ast.Module, filename: str) -> tuple[set[str], set[str]]:
             ):
                 (perhaps if name in assigned else needed).add(name)
             elif isinstance(name, types.CodeType):
-                in_functions |= set(_loaded_inside(name)) - bound
+                in_functions |= set(globals_read(name)) - bound
     needed |= in_functions - assigned
     return needed, (perhaps | in_functions) - needed
-
-
-def _loaded_inside(code: types.CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-            yield instruction.argval
-        elif isinstance(instruction.argval, types.CodeType):
-            yield from _loaded_inside(instruction.argval)

@@ -36,8 +36,8 @@ def warn_of_stale(cell: cells.Cell, namespace: Mapping[str, Any]) -> None:
                 f"This cell gets the notebook's `{name}`, not the one from {earlier.cell.name}"
             )
             fix = (
-                "What that cell did to it ended with its ranks. Do it again in this cell, or "
-                "bring the result back with `--out`."
+                "What that cell did to it ended with its ranks. Do it again in this cell, "
+                "bring the result back with `--out`, or keep the ranks with `--keep`."
             )
             notice("warning", headline, [fix])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,17 @@ def launch_as(
     name: str, fn: Callable[..., Any], args: tuple[Any, ...], options: launcher.Options
 ) -> Run:
     """Launch, with `name` as the run's name in the viewer."""
-    reporter = _reporter(name, int(options.ranks))
+    return show_run(name, int(options.ranks), partial(launcher.run, fn, args, options))
+
+
+def show_run(
+    name: str, ranks: int, run: Callable[[Reporter], tuple[list[Any], list[Finding]]]
+) -> Run:
+    """Call `run` with a reporter that shows and records it."""
+    reporter = _reporter(name, ranks)
     status, blamed = "failed", None
     try:
-        results, findings = launcher.run(fn, args, options, reporter)
+        results, findings = run(reporter)
         status = "finished"
     except RunFailed as failure:
         status, blamed = ("skipped", None) if is_blank(failure) else ("failed", failure)

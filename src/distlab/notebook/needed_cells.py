@@ -33,7 +33,7 @@ def with_text(text: str) -> str:
 def defined_by(source: str) -> set[str]:
     """Return the names that a cell leaves in the notebook."""
     if magic := re.match(r"(?:\s*#.*\n)*\s*%%ranks(.*)", source):
-        return set(re.findall(r"--out[= ]+(\w+)", magic[1]))
+        return set(re.findall(r"--(?:out|keep)[= ]+(\w+)", magic[1]))
     with suppress(SyntaxError, ValueError):
         # A function's own variables are in tables of their own.
         table = symtable.symtable(kernel_shell().transform_cell(source), "cell", "exec")

@@ -4,6 +4,8 @@ It is plain HTML, shown again as it changes. A widget would be dead once the pag
 """
 
 import time
+from collections import defaultdict
+from collections.abc import Set
 from typing import Any
 from urllib.parse import quote
 
@@ -15,16 +17,21 @@ from distlab.core.text import plural
 from distlab.machine import host
 from distlab.notebook.curves import Curves
 from distlab.notebook.frontend import data_url, render, viewer_link
+from distlab.notebook.notices import notice
 from distlab.ranks.observers import Reporter
 from distlab.ranks.placement import Placement
+from distlab.ranks.wire import Bar, Notice, Shown
 
 REFRESH_SECONDS = 0.5
 # Drawing competes with the ranks for the cores, so it gets this share of the time at most.
 DRAWING_SHARE = 0.05
+BARS_PER_RANK = 4
 
 
 class Panel(Reporter):
     """Shows a running cell, until `close` shows how it ended."""
+
+    in_notebook = True
 
     def __init__(self, name: str, ranks: int) -> None:
         super().__init__(name, ranks)
@@ -35,6 +42,8 @@ class Panel(Reporter):
         self._refresh_at = self._draw_at = 0.0
         self._undrawn = False
         self._plot: dict[str, Any] = {}
+        self._bars: dict[int, dict[int, str]] = defaultdict(dict)
+        self._outputs: dict[tuple[int, str], Any] = {}
         self._shown = self._running("starting", None)
         self._handle = display(self._shown[0], metadata=self._shown[1], raw=True, display_id=True)
 
@@ -45,6 +54,32 @@ class Panel(Reporter):
 
     def started(self) -> None:
         self._began = time.monotonic()
+
+    def idle(self, ranks: Set[int]) -> None:
+        for rank in ranks:
+            self._states[rank] = "idle"
+
+    def shown(self, rank: int, shown: Shown) -> None:
+        content = {"metadata": shown.metadata, "raw": True}
+        if handle := self._outputs.get((rank, shown.key)):
+            return handle.update(shown.data, **content)
+        print(f"[rank {rank}]")
+        self._outputs[rank, shown.key] = display(shown.data, display_id=True, **content)
+
+    def bar(self, rank: int, bar: Bar) -> None:
+        bars = self._bars[rank]
+        bars[bar.key] = bar.text
+        if not bar.text:
+            del bars[bar.key]
+        elif len(bars) > BARS_PER_RANK:  # the first is often the one for the epochs
+            del bars[list(bars)[1]]
+
+    def show_notice(self, said: Notice) -> None:
+        notice("warning", said.headline, [said.fix])
+
+    def ask(self, prompt: str) -> str | None:
+        self._show(*self._running("in the debugger", None))
+        return super().ask(prompt)
 
     def finished(self, rank: int) -> None:
         self._states[rank] = "finished"
@@ -80,7 +115,7 @@ class Panel(Reporter):
         self.recorder.close(status)
         for finding in failure.findings if failure else ():
             for place in finding.locations:
-                if place.rank is not None and self._states[place.rank] != "finished":
+                if place.rank is not None and self._states[place.rank] == "running":
                     self._states[place.rank] = "failed"
         if self._undrawn:
             self._draw()
@@ -119,12 +154,18 @@ class Panel(Reporter):
     def _data(self, doing: str, states: list[str], **parts: Any) -> dict[str, str]:
         summary = f"{self._where} · {doing}" if self._where else doing
         folder = self.recorder.folder
+        bars = [
+            f"[rank {rank}] {text}"
+            for rank in sorted(self._bars)[:16]
+            for text in self._bars[rank].values()
+        ]
         html = render(
             "launch.html",
             states=states,
             summary=summary,
             note=self._note,
+            bars=bars,
             link=viewer_link(f"#{quote(folder.name)}") if folder else "",
             **{"plot": self._plot, "done": None, **parts},
         )
-        return {"text/html": html, "text/plain": summary}
+        return {"text/html": html, "text/plain": "\n".join([summary, *bars])}

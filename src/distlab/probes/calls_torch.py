@@ -34,6 +34,9 @@ unwaited: dict[int, float] = {}
 gpu_handles: dict[int, tuple[float, ...]] = {}
 #: Whether this rank has made any NCCL call.
 uses_nccl = False
+#: The ids of Gloo's sends and receives that nobody has waited for, and how many were freed so.
+open_messages: set[int] = set()
+lost_messages = 0
 
 
 class _Latest(threading.local):
@@ -120,8 +123,10 @@ def _start(original: Any, *args: Any, **kwargs: Any) -> Any:
     if work is not None and (call := _latest.call) and not call.batch:
         if call.on_gpu and not call.holds:
             _remember(work, (call.time,))
-        elif call.operation == "send":  # NCCL's goes on when its handle is freed. Gloo's is lost.
-            unwaited[id(work)] = call.time
+        elif call.operation in ("send", "recv"):  # NCCL's outlives its handle. Gloo's is lost.
+            open_messages.add(id(work))
+            if call.operation == "send":
+                unwaited[id(work)] = call.time
             weakref.finalize(work, _freed, id(work)).atexit = False
     return work
 
@@ -146,7 +151,10 @@ def _remember(work: dist.Work, calls: tuple[float, ...]) -> None:
 
 
 def _freed(work: int) -> None:
+    global lost_messages
     gpu_handles.pop(work, None)
+    lost_messages += work in open_messages
+    open_messages.discard(work)
     if moment := unwaited.pop(work, None):
         journal.write(Dropped(moment))
 

@@ -54,6 +54,8 @@ class _Arrivals:
 _unclaimed: set[dist.Work] = set()
 #: The operations that the link is holding back. While there are any, the rank is slow, not stuck.
 delaying: set[dist.Work] = set()
+#: While this is set, the link holds nothing back.
+released = threading.Event()
 
 
 class _Delayed(dist.Work):
@@ -83,7 +85,7 @@ class _Delayed(dist.Work):
     def _hold_back(self) -> None:
         delaying.add(self)
         try:
-            time.sleep(max(0.0, self._due() - time.monotonic()))
+            released.wait(max(0.0, self._due() - time.monotonic()))
         finally:
             delaying.discard(self)
 
@@ -167,4 +169,15 @@ class _Emulator:
 def emulate(link: Link, scratch: Path) -> None:
     """Slow this rank's later communication. `scratch` is a folder that all the ranks share."""
     private.LINK.require()
+    released.clear()
     intercept(_Emulator(link, _Arrivals(scratch / "arrivals", dist.get_world_size())))
+
+
+def stop() -> None:
+    """Let later calls run at full speed. The emulator's threads end once it has been freed."""
+    intercept(None)
+
+
+def forget_calls() -> None:
+    """Free the operations that nobody will wait for, since their connections were cut."""
+    _unclaimed.clear()

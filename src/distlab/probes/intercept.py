@@ -43,6 +43,11 @@ class Call:
 Handler = Callable[[Call, Callable[[], dist.Work]], dist.Work]
 _listeners: list[Callable[[Call], None]] = []
 _handler: Handler | None = None
+#: By a group's id: the boxed Gloo group that carries its calls since its own connections were cut,
+#: and whether that takes CUDA tensors too.
+replacements: dict[int, tuple[Any, bool]] = {}
+#: How many calls have raised. Such a call is in the journal, though it may never have started.
+refused = 0
 
 
 def listen(listener: Callable[[Call], None]) -> None:
@@ -51,7 +56,7 @@ def listen(listener: Callable[[Call], None]) -> None:
     _listeners.append(listener)
 
 
-def intercept(handler: Handler) -> None:
+def intercept(handler: Handler | None) -> None:
     """Pass every later call in this process through `handler`."""
     global _handler
     install()
@@ -72,12 +77,25 @@ def _kernel(name: str) -> Callable[..., Any]:
     below = private.keys_after(private.backend_select.value)
     parameters = [argument.name for argument in private.schema(f"c10d::{name}", "").arguments]
 
+    group_at = parameters.index("process_group")
+
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        global refused
+        try:
+            return run(keyset, args, kwargs)
+        except BaseException:
+            refused += 1
+            raise
+
+    def run(keyset: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         named, outputs = dict(zip(parameters, args, strict=False), **kwargs), []
         own = args[own_part] if isinstance(args[own_part], list) else [args[own_part]]
-        call = Call(operation, private.unbox_group(named["process_group"]), own, named)
+        call = Call(operation, private.unbox_group(args[group_at]), own, named)
         for listener in _listeners:
             listener(call)
+        boxed_group, takes_cuda = replacements.get(id(call.group), (None, False))
+        if boxed_group is not None and (takes_cuda or not _on_cuda(args)):
+            args = (*args[:group_at], boxed_group, *args[group_at + 1 :])
         if not _handler or operation == "monitored_barrier":  # which has no work to wait for
             return operator.redispatch(keyset & below, *args, **kwargs)
 
@@ -91,6 +109,12 @@ def _kernel(name: str) -> Callable[..., Any]:
         return (*outputs, work) if outputs else work
 
     return kernel
+
+
+def _on_cuda(arguments: Any) -> bool:
+    if isinstance(arguments, list | tuple):
+        return any(map(_on_cuda, arguments))
+    return isinstance(arguments, torch.Tensor) and arguments.is_cuda
 
 
 def open_range(name: str, tensors: list[torch.Tensor]) -> Callable[[], None]:

@@ -31,10 +31,14 @@ _MAY_WAIT = (
     *private.OPERATOR_FILES,
 )
 _C10D = "torch/distributed/distributed_c10d.py"
+#: Cleared between a kept rank's calls, when nobody reads its journal.
+wanted = threading.Event()
+wanted.set()
 
 
 def _wait(original: Any, *args: Any, **kwargs: Any) -> Any:
     calls_torch.unwaited.pop(id(args[0]), None)
+    calls_torch.open_messages.discard(id(args[0]))
     if any(args[1:]) or kwargs.get("timeout"):
         return _wait_with_limit(original, *args, **kwargs)
     calls = calls_torch.gpu_handles.pop(id(args[0]), None)
@@ -63,6 +67,7 @@ def _watch(main: threading.Thread) -> None:
     used, since, whole = -1, 0.0, 0.0
     still = _Standstill()
     while journal.is_open():
+        wanted.wait()
         time.sleep(PERIOD_SECONDS)
         with suppress(OSError):
             now, before, used = time.monotonic(), used, time.clock_gettime_ns(clock)

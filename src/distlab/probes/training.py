@@ -20,6 +20,7 @@ from distlab.probes.patching import around
 #: A tensor of at most so many elements is taken for a metric.
 METRIC_ELEMENTS = 4
 _HOROVOD_NAMES = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
+_steps_under_way: list[list[Optimizer]] = []
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def on_steps(
 ) -> None:
     """Hook every optimizer's step. Horovod's and ZeRO's call an `inner` step from their own."""
     under_way: list[Optimizer] = []
+    _steps_under_way.append(under_way)
 
     def entering(optimizer: Optimizer, *_: Any) -> None:
         under_way.append(optimizer)
@@ -68,6 +70,12 @@ def on_steps(
 
     register_optimizer_step_pre_hook(torch.compiler.disable(entering))
     register_optimizer_step_post_hook(torch.compiler.disable(leaving))
+
+
+def forget_steps() -> None:
+    """Forget the steps that an exception has cut short."""
+    for under_way in _steps_under_way:
+        under_way.clear()
 
 
 def on_backward(before: Callable[[Any], None], after: Callable[[], None]) -> None:

@@ -35,17 +35,23 @@ def without_dns() -> Iterator[None]:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Go without DNS, and silence standard error, where a store's client then warns of that."""
+def silenced() -> Iterator[None]:
+    """Discard what is written to standard error, by compiled code too."""
     saved = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
     try:
-        with without_dns():
-            yield
+        yield
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Go without DNS, and without the warning that a store's client then gives."""
+    with silenced(), without_dns():
+        yield
 
 
 class Rendezvous:

@@ -4,8 +4,9 @@ import errno
 import numbers
 import os
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -111,10 +112,7 @@ def run(
     function: Callable[..., Any], arguments: tuple[Any, ...], options: Options, observer: Observer
 ) -> tuple[list[Any], list[Finding]]:
     """Call `function(*arguments)` on fresh ranks. Gives their results, and what an audit found."""
-    if this_rank.send_to_parent is not None:
-        raise BadInput(
-            "This code already runs on a rank, and a rank can't launch ranks of its own."
-        )
+    require_no_rank()
     require_function(function, "launch")
     ranks, environment = int(options.ranks), options.environment
     parcel = shipping.Parcel(function, arguments)
@@ -135,6 +133,13 @@ def run_script(script: Callable[[], None], options: Options, observer: Observer)
     unplaced = placement.Placement(("",) * int(options.ranks), "", "", "")
     payload = shipping.pack_call(shipping.Parcel(script, ()))
     return _start(engines.SCRIPT, unplaced, environment, payload, options, observer)[1]
+
+
+def require_no_rank() -> None:
+    if this_rank.send_to_parent is not None:
+        raise BadInput(
+            "This code already runs on a rank, and a rank can't launch ranks of its own."
+        )
 
 
 def require_function(function: object, caller: str) -> None:
@@ -183,6 +188,38 @@ def _horovod_has_nccl(version: str | None) -> bool:
         ) from None
 
 
+def request_for(
+    engine: str | None, placed: placement.Placement, environment: dict[str, str], audit: bool
+) -> wire.Request:
+    # A script gets its own folder at the start of its path, in place of ours.
+    is_script = engine == engines.SCRIPT
+    return wire.Request(
+        engine=engine,
+        backend=placed.backend,
+        devices=placed.devices,
+        threads=placement.threads_per_rank(len(placed.devices), host.cores(), environment),
+        environment=environment,
+        directory=str(Path.cwd()),
+        path=sys.path[1:] if is_script and not sys.flags.safe_path else list(sys.path),
+        argv=list(sys.argv),
+        cpus=os.sched_getaffinity(0),
+        link=placed.link,
+        audit=bool(audit),
+    )
+
+
+@contextmanager
+def enough_files(ranks: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        raise BadInput(
+            f"{ranks} ranks need more open files than `ulimit -n` allows. Use fewer ranks."
+        ) from None
+
+
 def _start(
     engine: str | None,
     placed: placement.Placement,
@@ -192,34 +229,8 @@ def _start(
     observer: Observer,
     unpack: Callable[[BinaryIO], Any] = lambda _: None,
 ) -> tuple[list[Any], list[Finding]]:
-    # A script gets its own folder at the start of its path, in place of ours.
-    ranks, is_script = len(placed.devices), engine == engines.SCRIPT
-    request = wire.Request(
-        engine=engine,
-        backend=placed.backend,
-        devices=placed.devices,
-        threads=placement.threads_per_rank(ranks, host.cores(), environment),
-        environment=environment,
-        directory=str(Path.cwd()),
-        path=sys.path[1:] if is_script and not sys.flags.safe_path else list(sys.path),
-        argv=list(sys.argv),
-        cpus=os.sched_getaffinity(0),
-        link=placed.link,
-        audit=bool(options.audit),
-    )
-    try:
-        return supervise(
-            servers.server_for(environment),
-            request,
-            payload,
-            options.timeout,
-            options.patient,
-            observer,
-            unpack,
-        )
-    except OSError as error:
-        if error.errno != errno.EMFILE:
-            raise
-        raise BadInput(
-            f"{ranks} ranks need more open files than `ulimit -n` allows. Use fewer ranks."
-        ) from None
+    request = request_for(engine, placed, environment, options.audit)
+    request = replace(request, in_notebook=observer.in_notebook)
+    with enough_files(len(placed.devices)):
+        server, timeout = servers.server_for(environment), options.timeout
+        return supervise(server, request, payload, timeout, options.patient, observer, unpack)

@@ -60,7 +60,9 @@ def _fork_ranks(
     (payload,) = wire.receive_descriptors(connection, 1)
     leader, pids = os.getpid(), []
     for rank in range(len(request.devices)):
-        descriptors = wire.receive_descriptors(connection, wire.DESCRIPTORS)
+        descriptors = wire.Descriptors(
+            *wire.receive_descriptors(connection, len(wire.Descriptors._fields))
+        )
         if (pid := os.fork()) == 0:
             with exit_afterwards():
                 processes.end_with_parent(leader)

@@ -45,9 +45,13 @@ def locate(rank: int, site: Site) -> list[Location]:
 
 
 class Monitor(Case):
-    def __init__(self, journals: Sequence[int]) -> None:
-        super().__init__(len(journals), locate, time.monotonic, Ledger())
-        self._journals = [Records(descriptor) for descriptor in journals]
+    def __init__(self, journals: Sequence[int | Records], ledger: Ledger | None = None) -> None:
+        super().__init__(len(journals), locate, time.monotonic, ledger or Ledger())
+        self._journals = [Records(each) if isinstance(each, int) else each for each in journals]
+
+    def for_next_call(self) -> "Monitor":
+        """Return a monitor that reads on in the same journals, and knows of no earlier call."""
+        return Monitor(self._journals, self.ledger.without_calls())
 
     def catch_up(self) -> None:
         for rank, journal in enumerate(self._journals):

@@ -12,6 +12,7 @@ LINE_LIMIT = 5_000
 LAUNCH_LINES = 2_000
 CHARACTERS_PER_LINE = 100
 TAIL_LINES = 5
+LAUNCH_OUTPUTS = 200
 REDRAW_SECONDS = 0.5
 # torch's warning that it got no name for loopback from DNS, which engine_torch.py sees to.
 # The others are what its profiler says in every run.
@@ -72,6 +73,8 @@ class FloodGate:
         self._lines = max(100, LAUNCH_LINES // ranks)
         self._characters = self._lines * CHARACTERS_PER_LINE
         self._held = 0
+        self._most_outputs, self._outputs_left_out = max(20, LAUNCH_OUTPUTS // ranks), 0
+        self._outputs: set[str] = set()
         self._tail: deque[Line] = deque(maxlen=TAIL_LINES)
 
     def admit(self, line: Line) -> list[Line]:
@@ -87,9 +90,19 @@ class FloodGate:
             return [self._note("too much output; the last lines will follow when the run ends")]
         return []
 
+    def admit_output(self, key: str) -> bool:
+        """Return whether to show a picture or a table. One that replaces another always is."""
+        if len(self._outputs) < self._most_outputs:
+            self._outputs.add(key)
+        self._outputs_left_out += key not in self._outputs
+        return key in self._outputs
+
     def close(self) -> list[Line]:
-        dropped = self._held - len(self._tail)
-        return [*([self._note(f"{dropped:,} lines left out")] if dropped else []), *self._tail]
+        counts = {"lines": self._held - len(self._tail), "displays": self._outputs_left_out}
+        notes = (
+            self._note(f"{count:,} {what} left out") for what, count in counts.items() if count
+        )
+        return [*notes, *self._tail]
 
     def _note(self, text: str) -> Line:
         return Line(self._rank, "stderr", f"[distlab: {text}]")

@@ -21,7 +21,7 @@ _READ_AT_IMPORT = (
 )
 # The caller's own `import torch._dynamo` sets this one, and it is read on use.
 _READ_LATER = ("TORCHINDUCTOR_CACHE_DIR",)
-_KEPT = 2
+_MOST = 2
 _PROGRAM = (
     f"import sys; sys.path.append({str(PACKAGE.parent)!r}); "
     "from distlab.ranks.forkserver import main; main()"
@@ -30,6 +30,8 @@ _PROGRAM = (
 
 class ForkServer:
     def __init__(self, environment: Mapping[str, str]) -> None:
+        #: How many sets of kept ranks it has. They would end with it.
+        self.kept = 0
         self._socket, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the server)
         with theirs:
@@ -87,8 +89,9 @@ def server_for(environment: Mapping[str, str]) -> ForkServer:
             server.stop()
             server = None
         _servers[key] = server or ForkServer(environment)
-        while len(_servers) > _KEPT:
-            _servers.pop(next(iter(_servers))).stop()
+        for old in list(_servers)[:-_MOST]:
+            if not _servers[old].kept:
+                _servers.pop(old).stop()
         return _servers[key]
 
 

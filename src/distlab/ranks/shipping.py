@@ -4,6 +4,7 @@ cloudpickle does the work. This module restores what it loses on the way: the fi
 that tracebacks need, the notebook's one shared namespace, and the identity of notebook classes.
 """
 
+import dis
 import inspect
 import io
 import linecache
@@ -19,6 +20,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 import cloudpickle
+from isal import isal_zlib
 
 from distlab.core import private
 from distlab.core.findings import BadInput
@@ -30,10 +32,15 @@ _sent_classes: ContextVar[list[type]] = ContextVar("sent_classes")
 
 @dataclass
 class Parcel:
-    """A call. Pickling fills the last two fields before it reaches them."""
+    """A call. Pickling fills the last two fields before it reaches them.
+
+    For kept ranks, the notebook's functions travel without their globals, and those of its
+    `variables` that the ranks lack travel by name.
+    """
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+    variables: dict[str, Any] | None = None
     classes: list[type] = field(default_factory=list)
     sources: dict[str, list[str]] = field(default_factory=dict)
 
@@ -63,20 +70,20 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _main_namespace() -> dict[str, Any]:
+def main_namespace() -> dict[str, Any]:
     return vars(sys.modules["__main__"])
 
 
 class _MainNamespace:
     def __reduce__(self) -> tuple[Any, ...]:
-        return _main_namespace, ()
+        return main_namespace, ()
 
 
 class _CallPickler(_Pickler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # The notebook's functions share the rank's __main__, and so see its `rank` and `device`.
-        getattr(self, private.PICKLER_NAMESPACES, {})[id(_main_namespace())] = _MainNamespace()
+        getattr(self, private.PICKLER_NAMESPACES, {})[id(main_namespace())] = _MainNamespace()
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, io.IOBase) and not isinstance(obj, io.StringIO | io.BytesIO):
@@ -91,7 +98,59 @@ class _CallPickler(_Pickler):
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and obj.__module__ == "__main__":
             self.parcel.classes.append(obj)
+        if self.parcel.variables is not None and _is_the_notebooks(obj, reduced):
+            reduced[2][1]["__globals__"] = {}
         return reduced
+
+
+def _is_the_notebooks(value: object, reduced: object) -> bool:
+    """Return whether this is a function of the notebook's that cloudpickle sends whole."""
+    in_main = isinstance(value, types.FunctionType) and value.__globals__ is main_namespace()
+    return in_main and reduced is not NotImplemented
+
+
+class _Fingerprinter(_CallPickler):
+    """Pickles into a checksum, and gathers the globals that the notebook's functions read."""
+
+    under_torch = True
+
+    def __init__(self) -> None:
+        self.checksum, self.names, self.parcel = 0, set[str](), Parcel(print, (), {})
+        super().__init__(types.SimpleNamespace(write=self._add))
+
+    def _add(self, data: Any) -> None:
+        self.checksum = isal_zlib.crc32(pickle.PickleBuffer(data).raw(), self.checksum)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.CodeType):
+            return int, (id(obj),)  # marshal's bytes change with reference counts
+        if isinstance(obj, types.FunctionType) and obj.__globals__ is main_namespace():
+            self.names.update(globals_read(obj.__code__))
+        torch = sys.modules.get("torch")
+        if torch and type(obj) in (torch.Tensor, torch.nn.Parameter) and not obj.is_meta:
+            dense = obj.detach().to_dense().resolve_conj().cpu().contiguous()
+            self._add(dense.reshape(-1).view(torch.uint8).numpy())
+            return str, (f"{obj.shape} {obj.dtype} {obj.device} {obj.requires_grad}",)
+        return super().reducer_override(obj)
+
+
+def fingerprint(value: object) -> tuple[int | None, set[str]]:
+    """Return a number that changes with a value's content, or None if it can't be sent. Also
+    return the names that the notebook's functions in it read."""
+    pickler = _Fingerprinter()
+    try:
+        pickler.dump(value)
+    except Exception:
+        return None, pickler.names
+    return pickler.checksum, pickler.names
+
+
+def globals_read(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, types.CodeType):
+            yield from globals_read(instruction.argval)
 
 
 def _sent_class(index: int) -> type:
@@ -165,6 +224,7 @@ def _culprit(value: object, seen: set[int]) -> tuple[list[str], object]:
 
 def _named_parts(value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, Parcel):
+        yield from (value.variables or {}).items()
         names: list[str] = []
         with suppress(TypeError, ValueError):
             names = list(inspect.signature(value.function).parameters)
@@ -192,10 +252,10 @@ def unpack_call(data: bytes) -> Parcel:
     for file, lines in parcel.sources.items():
         linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
     for kind in parcel.classes:  # so that plain pickle finds them, as all_gather_object needs
-        _main_namespace().setdefault(kind.__name__, kind)
-    named = _main_namespace().get("device")
+        main_namespace().setdefault(kind.__name__, kind)
+    named = main_namespace().get("device")
     if isinstance(named, str) and named.startswith("cuda"):  # `device = "cuda"`, as many write it
-        _main_namespace()["device"] = this_rank.device().type
+        main_namespace()["device"] = this_rank.device().type
     return parcel
 
 

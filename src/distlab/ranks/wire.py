@@ -5,14 +5,25 @@ import socket
 import struct
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from distlab.probes.link import Link
 from distlab.ranks import engines
 
 _LENGTH = struct.Struct("!Q")
-#: Messages, standard input, output and error, the stack dump, the journal and the result.
-DESCRIPTORS = 7
+
+
+class Descriptors(NamedTuple):
+    """A rank's ends of its sockets, its standard streams, and its files in memory."""
+
+    messages: int
+    dialogue: int
+    stdin: int
+    stdout: int
+    stderr: int
+    stack: int
+    journal: int
+    result: int
 
 
 @dataclass(frozen=True)
@@ -30,11 +41,19 @@ class Request:
     cpus: set[int]
     link: Link | None
     audit: bool = False
+    #: The caller is a notebook, which can show pictures, tables and progress bars.
+    in_notebook: bool = False
+    #: The ranks stay, and take one call after another.
+    kept: bool = False
+
+    @property
+    def is_script(self) -> bool:
+        return self.engine == engines.SCRIPT
 
     @property
     def may_spawn(self) -> bool:
         """Whether this is a script on one rank, which may start ranks of its own."""
-        return self.engine == engines.SCRIPT and len(self.devices) == 1
+        return self.is_script and len(self.devices) == 1
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,38 @@ class Returned:
     on_stand_in: bool
     #: It has queued work on a GPU, which may yet fail.
     used_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A rank's rich output, by MIME type. It replaces that rank's earlier one with this `key`."""
+
+    key: str
+    data: dict[str, Any]
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bar:
+    """How a rank's progress bar looks now. With no text, it is gone."""
+
+    key: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Question:
+    """A rank waits for a line from the user. None stands for the end of the input."""
+
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know. It is shown once, however many ranks send it."""
+
+    headline: str
+    fix: str
 
 
 #: The caller's orders to a rank that has returned. It answers the first with a new report.

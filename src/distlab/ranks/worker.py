@@ -5,7 +5,6 @@ import faulthandler
 import gc
 import importlib
 import io
-import mmap
 import multiprocessing
 import os
 import socket
@@ -20,12 +19,23 @@ from typing import NoReturn
 import numpy
 import torch
 
-from distlab.core import private, stand_in
+from distlab.core import private
 from distlab.core.storage import shorten_tmpdir
 from distlab.machine import this_rank
 from distlab.probes import attach, emulator, failures, gpu_waits
 from distlab.probes.audit import hooks as audit_hooks
-from distlab.ranks import adoption, engines, shipping, stacks, tuning, wire
+from distlab.ranks import (
+    adoption,
+    calling,
+    debugger,
+    dialogue,
+    displays,
+    engines,
+    stacks,
+    tuning,
+    wire,
+)
+from distlab.ranks.kept.rank import KeptRank
 
 
 def run(
@@ -33,51 +43,52 @@ def run(
     rank: int,
     rendezvous: dict[str, str],
     payload: int,
-    descriptors: list[int],
+    descriptors: wire.Descriptors,
     scratch: str,
 ) -> None:
-    *standard, journal, result_file = descriptors
-    channel = _connect(*standard)
-
-    def returned(result: object) -> wire.Returned:
-        with os.fdopen(result_file, "wb") as file:
-            shipping.pack_result(result, parcel, file)
-        return wire.Returned(stand_in.is_used(), bool(_used_gpus()))
+    channel = _connect(descriptors)
 
     def finish_here() -> NoReturn:
-        _report(channel, returned(None))
+        _report(channel, calling.returned(None, parcel, descriptors.result))
         os._exit(0)
 
     this_rank.finish_here = finish_here
     try:
-        _become_fresh_process(scratch, script=request.engine == engines.SCRIPT)
+        _become_fresh_process(scratch, request.is_script)
         _take_on_settings(request, rank, rendezvous)
-        device = torch.device(request.devices[rank] or "cpu")
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        if request.engine:
-            engines.load(request.engine).join(request.backend, device)
-        if request.link:
+        if not request.is_script:
+            displays.install(request.in_notebook)
+        kept = KeptRank(channel, payload, descriptors.result, scratch) if request.kept else None
+        _join(request, rank)
+        if request.link and not kept:
             emulator.emulate(request.link, Path(scratch))
-        attach.start(journal)
+        attach.start(descriptors.journal)
+        if kept:
+            kept.serve()
+            return _leave()
         if request.may_spawn and private.SPAWNING.works():
             port = int(rendezvous["MASTER_PORT"])
             adoption.install(adoption.Settings(scratch, port, request.audit))
         end_audit = audit_hooks.start() if request.audit else lambda: None
-        with mmap.mmap(payload, 0, prot=mmap.PROT_READ) as packed:
-            parcel = shipping.unpack_call(packed[:])
+        parcel = calling.read(payload)
         try:
-            result = _call(parcel)
+            result = calling.call(parcel)
         finally:
             end_audit()
         adoption.end(None)
-        report: object = returned(result)
+        report: object = calling.returned(result, parcel, descriptors.result)
     except BaseException as error:
         report = failures.describe(error)
     _report(channel, report)
-    # No destroy_process_group(): with a DDP model still alive it sometimes hangs.
-    atexit._run_exitfuncs()
-    _flush_files()
+    _leave()
+
+
+def _join(request: wire.Request, rank: int) -> None:
+    device = torch.device(request.devices[rank] or "cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if request.engine:
+        engines.load(request.engine).join(request.backend, device)
 
 
 def _report(channel: wire.Channel, report: object) -> None:
@@ -88,46 +99,30 @@ def _report(channel: wire.Channel, report: object) -> None:
         gpu_waits.finished = True
         # If we left now, slower ranks would see a reset connection and get the blame.
         while channel.receive() == wire.WAIT_FOR_GPU:
-            channel.send(_wait_for_gpus())
+            channel.send(calling.wait_for_gpus())
 
 
-def _call(parcel: shipping.Parcel) -> object:
-    try:
-        return parcel.function(*parcel.arguments)
-    except SystemExit as leaving:
-        if leaving.code:
-            raise
-        return None
+def _leave() -> None:
+    # No destroy_process_group(): with a DDP model still alive it sometimes hangs.
+    atexit._run_exitfuncs()
+    _flush_files()
 
 
-def _used_gpus() -> list[int]:
-    # To wait for any other would take memory on it.
-    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    return [index for index in range(count) if torch.cuda.max_memory_reserved(index)]
-
-
-def _wait_for_gpus() -> object:
-    try:
-        for index in _used_gpus():
-            torch.cuda.synchronize(index)
-    except RuntimeError as error:
-        return failures.describe(error)
-    return wire.Returned(stand_in.is_used())
-
-
-def _connect(messages: int, given: int, output: int, errors: int, stack: int) -> wire.Channel:
+def _connect(descriptors: wire.Descriptors) -> wire.Channel:
     """Point the standard streams and reports at the caller."""
-    for descriptor, standard in ((given, 0), (output, 1), (errors, 2)):
-        os.dup2(descriptor, standard)
-        os.close(descriptor)
+    for standard, given in enumerate((descriptors.stdin, descriptors.stdout, descriptors.stderr)):
+        os.dup2(given, standard)
+        os.close(given)
     sys.stdout, sys.stderr = (
         os.fdopen(standard, "w", 1, "utf-8", "backslashreplace", closefd=False)
         for standard in (1, 2)
     )
     sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
-    stacks.dump_on_demand(stack)
-    faulthandler.enable(stack)
-    channel = wire.Channel(socket.socket(fileno=messages))
+    stacks.dump_on_demand(descriptors.stack)
+    faulthandler.enable(descriptors.stack)
+    dialogue.begin(wire.Channel(socket.socket(fileno=descriptors.dialogue)))
+    debugger.install()
+    channel = wire.Channel(socket.socket(fileno=descriptors.messages))
     this_rank.send_to_parent = channel.send
     return channel
 

@@ -1,6 +1,6 @@
 """Attach the audit to torch, and pass what happens on to its parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,7 @@ MOST_FILES = 10_000
 
 class _Audit:
     def __init__(self) -> None:
-        self.steps, self.data, self.non_finite = StepsAudit(), DataAudit(), NonFiniteAudit()
-        self.weights = WeightsAudit()
-        self._written: set[Path] = set()
-        self._working = True
+        self._forget()
         self._module_call = nn.Module.__call__
 
         def first_call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -45,6 +42,26 @@ class _Audit:
 
         never_compile(first_call)
         self._first_call = first_call
+
+    def _forget(self) -> None:
+        self.steps, self.data, self.non_finite = StepsAudit(), DataAudit(), NonFiniteAudit()
+        self.weights = WeightsAudit()
+        self._written: set[Path] = set()
+        self._working = False
+
+    def begin(self, earlier: Mapping[DistributedDataParallel, str]) -> None:
+        self._working = True
+        for ddp, name in earlier.items():
+            self.safely(self.weights.ddp_made, ddp, name)
+            for hook, _ in getattr(ddp, private.DDP_HOOKS, ()):
+                self.safely(self.weights.hooked, ddp, hook)
+        self.safely(self._expect_model)
+
+    def finish(self) -> None:
+        for part in (self.data, self.weights, self.steps, self.non_finite):
+            self.safely(part.finish)
+        self.expect_no_model()
+        self._forget()
 
     @torch.compiler.disable
     def safely(self, action: Callable[..., Any], *arguments: Any) -> Any:
@@ -109,15 +126,13 @@ class _Audit:
         training.on_steps(safe(self._before_step), safe(self._after_step))
         training.on_backward(safe(self._before_backward), safe(self._after_backward))
         training.on_exchange(safe(self._exchanging))
-        calls_torch.on_ddp.append(safe(self.weights.ddp_made))
+        calls_torch.on_ddp.append(safe(lambda ddp: self.weights.ddp_made(ddp)))
         writes.listen(lambda path, _: self.safely(self._writing, path))
 
         @around(DistributedDataParallel, "register_comm_hook")
         def register(original: Any, ddp: DistributedDataParallel, *args: Any, **kwargs: Any) -> Any:
             self.safely(self.weights.hooked, ddp, kwargs.get("hook", args[-1] if args else None))
             return original(ddp, *args, **kwargs)
-
-        self.safely(self._expect_model)
 
     def watch_loading(self) -> None:
         passes: WeakKeyDictionary[object, Pass | None] = WeakKeyDictionary()
@@ -185,17 +200,18 @@ class _Audit:
 
 
 @cache
-def start() -> Callable[[], None]:
-    """Audit this rank from now on. Call the result when its code has ended."""
-    if private.AUDIT.problem:
-        journal.write(AuditStopped(private.AUDIT.problem))
-        return lambda: None
+def _installed() -> _Audit:
     audit = _Audit()
     audit.watch_training()
     audit.watch_loading()
+    return audit
 
-    def finish() -> None:
-        for part in (audit.data, audit.weights, audit.steps, audit.non_finite):
-            audit.safely(part.finish)
 
-    return finish
+def start(earlier: Mapping[DistributedDataParallel, str] | None = None) -> Callable[[], None]:
+    """Audit this rank until the result is called. `earlier` has the DDP models that exist already,
+    each with a name that all its ranks agree on."""
+    if private.AUDIT.problem:
+        journal.write(AuditStopped(private.AUDIT.problem))
+        return lambda: None
+    _installed().begin(earlier or {})
+    return _installed().finish

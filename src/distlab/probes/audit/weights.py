@@ -94,13 +94,13 @@ class WeightsAudit:
         #: The ids of parameters that were in one backward pass with a wrapped model.
         self._companions: set[int] = set()
 
-    def ddp_made(self, ddp: DistributedDataParallel) -> None:
+    def ddp_made(self, ddp: DistributedDataParallel, name: str = "") -> None:
         if group := calls_torch.identify(ddp.process_group):
             named = ddp.module.named_parameters()
             synchronised = _trained(
                 pair for pair in named if pair[0] not in ddp.parameters_to_ignore
             )
-            self._ddps[ddp] = self._add("synchronised", lambda: group, synchronised)
+            self._ddps[ddp] = self._add("synchronised", lambda: group, synchronised, name)
             journal.write(DataParallel(group.ranks))
 
     def hooked(self, ddp: DistributedDataParallel, hook: Any) -> None:
@@ -145,10 +145,14 @@ class WeightsAudit:
             model.report(last=True)
 
     def _add(
-        self, basis: Basis, group: Callable[[], Group], tensors: dict[str, torch.Tensor]
+        self,
+        basis: Basis,
+        group: Callable[[], Group],
+        tensors: dict[str, torch.Tensor],
+        name: str = "",
     ) -> _Model:
-        self._made[group(), basis] += 1
-        name = f"{basis} {group().name} {self._made[group(), basis]}"
+        self._made[group(), basis] += not name
+        name = f"{basis} {group().name} {name or self._made[group(), basis]}"
         self._models = [*self._models[1 - _KEPT_MODELS :], _Model(name, basis, group, tensors)]
         return self._models[-1]
 
