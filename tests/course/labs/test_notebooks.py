@@ -91,7 +91,7 @@ def test_solutions_are_stored_executed_and_name_no_local_path(lab):
 @each_lab
 def test_ranks_cells_pass_ruff_too(lab):
     cells = sources(ROOT / lab.solution, "code")
-    names = ["rank", "world_size", "device", *re.findall(r"%%ranks.*--out (\w+)", "\n".join(cells))]
+    names = ["rank", "world_size", "device", *re.findall(r"--(?:out|keep) (\w+)", "\n".join(cells))]
     script = re.sub(
         r"^(%%|!)(?:.*\\\n)*.*|(?<= )!\w.*",
         lambda match: "" if match[1] else "[]",

@@ -1,0 +1,110 @@
+"""Kept ranks in a real kernel: an empty cell beside ipyparallel's `%%px`, and 500 rough cells.
+
+tools/private-network .venv/bin/python benchmarks/kept.py [empty] [rough]
+"""
+
+import os
+import random
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from endurance import holdings
+from report import Report
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import Kernel
+
+CELLS, SETTLED, RANKS = 500, 100, 3
+KEEP = f"%%ranks {RANKS} --keep team --device cpu"
+# Each cell's numbers are its own, so a call that paired with another cell's would show.
+HEALTHY = """
+values = torch.full([{size}], {number}.0 + rank)
+dist.all_reduce(values)
+passed = torch.tensor([{number}.0 + rank])
+ring = [dist.isend(passed.clone(), (rank + 1) % 3), dist.irecv(passed, (rank - 1) % 3)]
+for work in ring: work.wait()
+right = (values == 3 * {number} + 3).all() and passed == {number} + (rank - 1) % 3
+seen.append({number})
+print("sum", "right" if right else "WRONG", "after", len(seen))"""
+_CALL = "dist.all_reduce(torch.full([{size}], -1.0){more})"
+ROUGH = {
+    "raises": f"for n in range(50):\n    assert (rank, n) != ({{rank}}, {{step}})\n    {_CALL}",
+    "hangs": f"if rank != {{rank}}: {_CALL}",
+    "crosses": "dist.recv(torch.ones(1), (rank + 1) % 3)",
+    "abandons": f"if rank == {{rank}}: work = {_CALL}",
+    "is interrupted": f"while True:\n    {_CALL}\n    time.sleep(0.002 * (rank == {{rank}}))",
+}
+
+
+def empty(scratch: Path, report: Report) -> None:
+    """From the request to the kernel's last message. The two take turns, and medians count."""
+    cells = {"ours": "%%ranks 4 --keep team --device cpu\npass", "theirs": "%%px\npass"}
+    seconds: dict[str, list[float]] = {name: [] for name in cells}
+    with Kernel(scratch) as kernel:
+        start = "import ipyparallel; client = ipyparallel.Cluster(n=4).start_and_connect_sync()"
+        for cell in (start, "client.activate()", *cells.values()):
+            assert not (error := kernel.run(cell).error), error
+        for _ in range(200):
+            for name, cell in cells.items():
+                began = time.perf_counter()
+                assert not kernel.run(cell).error
+                seconds[name].append(time.perf_counter() - began)
+        kernel.run("client.cluster.stop_cluster_sync()")
+        ranks = [psutil.Process(int(pid)) for pid in re.findall(r"(\d+) +cpu", kernel.run("%ranks").text)]
+        time.sleep(1)
+        before = sum(sum(rank.cpu_times()[:2]) for rank in ranks)
+        time.sleep(20)
+        idle = (sum(sum(rank.cpu_times()[:2]) for rank in ranks) - before) / 20 / len(ranks)
+    ours, theirs = (1e3 * statistics.median(each) for each in seconds.values())
+    report.at_most(f"an empty cell: ours {ours:.1f} ms / %%px {theirs:.1f} ms", ours / theirs, 1)
+    report.at_most("an idle rank's share of a core", idle, 0.005)
+
+
+def rough(scratch: Path, report: Report) -> None:
+    (scratch / "tmp").mkdir()
+    os.environ["TMPDIR"] = str(scratch / "tmp")
+    draw, readings = random.Random(0), {}
+    healthy = wrong = forgotten = silent = 0
+    with Kernel(scratch) as kernel:
+        kernel.run(f"{KEEP}\nseen = []")
+        for number in range(1, CELLS + 1):
+            values = {"number": number, "size": draw.choice([1, 1000, 300_000])}
+            if number % 5 != 3:
+                said, healthy = kernel.run(KEEP + HEALTHY.format(**values)).text, healthy + 1
+                wrong += said.count("sum right") != RANKS
+                forgotten += said.count(f"after {healthy}\n") != RANKS
+            else:
+                kind = draw.choice(list(ROUGH))
+                values |= {"rank": draw.randrange(RANKS), "step": draw.randrange(50)}
+                source = ROUGH[kind].format(**values, more=", async_op=True" * (kind == "abandons"))
+                request = kernel.client.execute(f"{KEEP}\n{source}", stop_on_error=False)
+                # Some hangs are diagnosed. Other cells get the stop button, even as they recover.
+                if kind == "is interrupted" or draw.random() < 0.5:
+                    time.sleep(draw.uniform(0.02, 0.6))
+                    kernel.manager.interrupt_kernel()
+                output = kernel.collect(request)
+                silent += not (output.error or "calls-cancelled" in output.text)
+                time.sleep(0.05)  # or a late interrupt could hit the next cell
+            if number % SETTLED == 0:
+                readings[number] = holdings(kernel.process, scratch)
+                print(number, readings[number], flush=True)
+    report.at_most(f"cells with a wrong or missing sum, of {healthy}", wrong, 0)
+    report.at_most("cells that lacked a variable", forgotten, 0)
+    report.at_most("rough cells that said nothing", silent, 0)
+    settled, last = readings[SETTLED], readings[CELLS]
+    for name in list(settled)[:-1]:
+        report.at_most(f"more {name} than after {SETTLED} cells", last[name] - settled[name], 0)
+    report.at_most(f"memory, over that after {SETTLED} cells", last["MB"] / settled["MB"], 1.05)
+
+
+if __name__ == "__main__":
+    report = Report()
+    for part in sys.argv[1:] or ("empty", "rough"):
+        with tempfile.TemporaryDirectory() as folder:
+            {"empty": empty, "rough": rough}[part](Path(folder), report)
+    sys.exit(report.exit_code)
