@@ -1,6 +1,6 @@
 """What diagnosis, the audit and a comparison cost; how soon a hang is explained; false alarms.
 
-    .venv/bin/python benchmarks/diagnosis.py [cost] [compare] [delay] [alarms]
+    .venv/bin/python benchmarks/diagnosis.py [cost] [calls] [compare] [delay] [alarms]
 
 For the cost, the three variants take turns in short runs, and each is compared with the unwatched
 run of its own round. The median ratio counts.
@@ -81,12 +81,19 @@ def cost(report: Report) -> None:
         report.at_most(f"throughput lost to {way} (quartiles {low:.3f}, {high:.3f})", middle, most)
     results = {weights for timings in rounds for _, weights in timings.values()}
     report.at_most("different results among all those runs", len(results), 1)
-    for way in ("off", "diagnosis"):
-        each = [
+
+
+def calls(report: Report) -> None:
+    rounds = [
+        [
             distlab.launch(microseconds_a_call, device="cpu", **WAYS[way]).results[0]
-            for _ in range(5)
+            for way in ("off", "diagnosis")
         ]
-        print(f"an all-reduce of one number, {way}: {statistics.median(each):.0f} us")
+        for _ in range(21)
+    ]
+    off, watched = map(statistics.median, zip(*rounds, strict=True))
+    what = f"an all-reduce of one number: watched {watched:.0f} us / unwatched {off:.0f} us"
+    report.at_most(what, watched / off, 1.4)
 
 
 def compare(report: Report) -> None:
@@ -168,6 +175,7 @@ def alarms(report: Report) -> None:
 
 if __name__ == "__main__":
     report = Report()
-    for part in sys.argv[1:] or ("cost", "compare", "delay", "alarms"):
-        {"cost": cost, "compare": compare, "delay": delay, "alarms": alarms}[part](report)
+    parts = {part.__name__: part for part in (cost, calls, compare, delay, alarms)}
+    for name in sys.argv[1:] or parts:
+        parts[name](report)
     sys.exit(report.exit_code)

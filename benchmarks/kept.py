@@ -55,7 +55,9 @@ def empty(scratch: Path, report: Report) -> None:
                 assert not kernel.run(cell).error
                 seconds[name].append(time.perf_counter() - began)
         kernel.run("client.cluster.stop_cluster_sync()")
-        ranks = [psutil.Process(int(pid)) for pid in re.findall(r"(\d+) +cpu", kernel.run("%ranks").text)]
+        ranks = [
+            psutil.Process(int(pid)) for pid in re.findall(r"(\d+) +cpu", kernel.run("%ranks").text)
+        ]
         time.sleep(1)
         before = sum(sum(rank.cpu_times()[:2]) for rank in ranks)
         time.sleep(20)

@@ -159,13 +159,17 @@ def main() -> int:
     for ranks in (2, 4, 8):
         ours, theirs, notebook = launch_seconds(ranks)
         report.at_least(
-            f"{ranks} ranks: torchrun {theirs:.2f} s / ours {ours:.3f} s", theirs / ours, 40
+            f"{ranks} ranks: torchrun {theirs:.2f} s / ours {ours:.3f} s",
+            theirs / ours,
+            85 if ranks == 4 else 40,
         )
         report.at_least(
-            f"{ranks} ranks: notebook_launcher {notebook:.3f} s / ours", notebook / ours, 1
+            f"{ranks} ranks: notebook_launcher {notebook:.3f} s / ours",
+            notebook / ours,
+            1.5 if ranks == 4 else 1,
         )
     ours, theirs = megabytes("distlab", 8), megabytes("torchrun", 8)
-    report.at_most(f"8 ranks: ours {ours:.0f} MB / torchrun {theirs:.0f} MB", ours / theirs, 0.25)
+    report.at_most(f"8 ranks: ours {ours:.0f} MB / torchrun {theirs:.0f} MB", ours / theirs, 0.22)
     report.at_most("32 ranks: MB", megabytes("distlab", 32), 1000)
     pairs = [(throughput("distlab"), throughput("torchrun")) for _ in range(ROUNDS)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))

@@ -3,6 +3,21 @@ from programs import Program
 MISMATCH = "collective-mismatch"
 
 PROGRAMS = {
+    "a line that has agreed before changes its reduction": Program(
+        """
+        for count in range(5):
+            op = dist.ReduceOp.MAX if (rank, count) == (1, 3) else dist.ReduceOp.SUM
+            dist.all_reduce(torch.ones(1), op)  # <-
+        """,
+        "collective-mismatch",
+        ("MAX", "SUM"),
+    ),
+    "one rank repeats a line once more": Program(
+        """
+        for count in range(4 + rank): dist.broadcast(torch.ones(1), 0)  # <-
+        """,
+        "rank-missing",
+    ),
     "another collective": Program(
         """
         if rank == 2:

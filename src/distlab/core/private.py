@@ -122,6 +122,9 @@ box_work = Name("torch.distributed:Work.boxed")
 LINK = Feature("a link can't be emulated", *_INTERCEPT, unbox_work, box_work)
 
 is_profiling = Name("torch.autograd:_profiler_enabled")
+dispatch_modes = Name("torch:_C._len_torch_dispatch_stack")
+get_backend = Name("torch.distributed:ProcessGroup._get_backend")
+SHORTCUT = Feature("small collectives are slower", is_profiling, dispatch_modes, get_backend)
 enable_recording = Name("torch.autograd:_enable_record_function")
 PROFILER_STATE = Feature(
     "a DataLoader's workers may run the profiler too", is_profiling, enable_recording
@@ -165,6 +168,10 @@ UNCOMPILED = Feature("torch.compile may also compile our wrappers", skip_code)
 
 compiler = Name("torch._dynamo:")
 PRELOAD = Feature("each launch is slower", compiler)
+
+# Only for speed, and no rank misses them.
+profiler_monitor = Name("torch.profiler._cupti_monitor:")
+clear_compiler_caches = Name("torch._dynamo.trace_rules:clear_lru_cache")
 
 horovod_library = Name("horovod.torch.mpi_ops:mpi_lib")
 horovod_sets = Name("horovod.torch.mpi_ops:_basics._get_process_set_ids_and_ranks")

@@ -14,12 +14,13 @@ _NOT_THE_USERS = (
     "<frozen",
     "<string>",
 )
+_INSTALLED = re.compile("/(site|dist)-packages/")
 
 
 @cache
 def is_user_code(file: str) -> bool:
     """Return whether a file is the user's, as against a library's or ours."""
-    return not file.startswith(_NOT_THE_USERS) and not re.search("/(site|dist)-packages/", file)
+    return not file.startswith(_NOT_THE_USERS) and not _INSTALLED.search(file)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,9 @@ from distlab.diagnosis.records import Group, Issued, Waited
 
 #: Calls that should be one and the same operation, by rank.
 Row = dict[int, Issued]
+#: The ranks that have set up each group's communicator; how many worlds each rank has joined; and
+#: the groups that have each name in a world.
+_Groups = tuple[dict[Group, set[int]], Counter[int], dict[tuple[int, str], set[Group]]]
 _POINT_TO_POINT = ("send", "recv")
 _KEPT_GPU_CALLS = 1024
 
@@ -58,7 +61,7 @@ class Ledger:
     Only ranks with `one_clock` have their times compared.
     """
 
-    def __init__(self, one_clock: bool = True) -> None:
+    def __init__(self, one_clock: bool = True, groups: _Groups | None = None) -> None:
         self._one_clock = one_clock
         self.mismatch: Row | None = None
         self.reshaped: Row | None = None
@@ -73,9 +76,8 @@ class Ledger:
         self.gpu_queues: dict[int, deque[streams.Queued]] = defaultdict(
             lambda: deque(maxlen=_KEPT_GPU_CALLS)
         )
-        self._set_up: dict[Group, set[int]] = defaultdict(set)
-        self._worlds: Counter[int] = Counter()
-        self._named: dict[tuple[int, str], set[Group]] = defaultdict(set)
+        new: _Groups = defaultdict(set), Counter(), defaultdict(set)
+        self._set_up, self._worlds, self._named = groups or new
         self._delivering: dict[int, Row] = {}
         self._queues: dict[tuple[object, ...], _Queue] = {}
         self._from_anybody: Counter[tuple[Group, int, int | str]] = Counter()
@@ -87,9 +89,7 @@ class Ledger:
 
     def without_calls(self) -> "Ledger":
         """Return a new ledger that knows only the groups, and which of them NCCL has set up."""
-        ledger = Ledger(self._one_clock)
-        ledger._set_up, ledger._worlds, ledger._named = self._set_up, self._worlds, self._named
-        return ledger
+        return Ledger(self._one_clock, (self._set_up, self._worlds, self._named))
 
     def saw(self, rank: int, call: Issued) -> None:
         """Note a call that needs no partner any more."""

@@ -5,7 +5,7 @@ import sys
 from functools import cache
 
 from distlab.core import private
-from distlab.probes import calls_torch, journal, stack_samples
+from distlab.probes import calls_torch, journal, shortcut, stack_samples
 
 
 def _is_wanted() -> bool:
@@ -18,6 +18,7 @@ def prepare() -> None:
     if not _is_wanted() or private.DIAGNOSIS.problem:
         return
     calls_torch.install()
+    shortcut.install()
     stack_samples.install()
     if "horovod.torch" in sys.modules and not private.HOROVOD_CALLS.problem:
         from distlab.probes import calls_horovod

@@ -37,6 +37,8 @@ uses_nccl = False
 #: The ids of Gloo's sends and receives that nobody has waited for, and how many were freed so.
 open_messages: set[int] = set()
 lost_messages = 0
+#: How many calls DDP and FSDP have made.
+wrapper_calls = 0
 
 
 class _Latest(threading.local):
@@ -117,6 +119,11 @@ def identify(group: dist.ProcessGroup) -> Group | None:
     return _groups[id(group)][1]
 
 
+def latest_call() -> Issued | None:
+    """Return the record of the call that this thread has just made, if it has one."""
+    return _latest.call
+
+
 def _start(original: Any, *args: Any, **kwargs: Any) -> Any:
     _latest.call = None
     work = original(*args, **kwargs)
@@ -171,7 +178,7 @@ def _is_of_this_launch(ranks: tuple[int, ...], backend: str) -> bool:
 
 
 def _note(call: intercept.Call) -> None:
-    global uses_nccl
+    global uses_nccl, wrapper_calls
     if not journal.is_open() or not (group := identify(call.group)):
         return
     first, peer = next(iter(call.tensors), None), call.peer
@@ -197,7 +204,7 @@ def _note(call: intercept.Call) -> None:
         reduction="" if reduction is None else _REDUCTIONS[reduction.op() % len(_REDUCTIONS)],
         on_gpu=on_gpu,
         main_thread=main,
-        unused=_unused() if main and _models else (),
+        unused=unused_parameters() if main else (),
         handling=handling,
         has_joined=journal.has_joined,
         made_by=made_by,
@@ -214,6 +221,7 @@ def _note(call: intercept.Call) -> None:
             holds=not message and not batch and _holds_stream(call),
         )
     _latest.call = record
+    wrapper_calls += made_by in ("ddp", "fsdp")
     journal.write(record)
     for listener in on_call:
         listener(record, call)
@@ -245,9 +253,9 @@ def _shapes(call: intercept.Call, on_gpu: bool) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(tensor.shape) for tensor in call.tensors)
 
 
-def _unused() -> tuple[str, ...]:
+def unused_parameters() -> tuple[str, ...]:
     """Ask DDP only if the user's code called torch.distributed directly, outside backward."""
-    if private.backward_id() != -1:
+    if not _models or private.backward_id() != -1:
         return ()
     frame: FrameType | None = sys._getframe()
     direct = False

@@ -63,6 +63,11 @@ def intercept(handler: Handler | None) -> None:
     _handler = handler
 
 
+def is_needed() -> bool:
+    """Return whether anything but the journal must see or change a call."""
+    return bool(_handler or replacements or len(_listeners) > 1)
+
+
 @cache
 def install() -> torch.library.Library:
     """Register our kernels. They last as long as the library, which the cache keeps alive."""

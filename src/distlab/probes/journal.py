@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
@@ -18,6 +18,7 @@ from distlab.diagnosis.evidence import is_user_code
 from distlab.diagnosis.records import Issued, Record, Site
 
 LENGTH = struct.Struct("I")
+_TIME = struct.Struct(">d")  # as pickle writes a float
 _DEPTH = 3
 _descriptor: int | None = None
 #: When this rank last issued a call.
@@ -41,16 +42,38 @@ def write(record: Record) -> None:
     if isinstance(record, Issued):
         last_call = record.time
     if _descriptor is not None:
-        data = pickle.dumps(record, pickle.HIGHEST_PROTOCOL)
         with suppress(OSError):
-            os.write(_descriptor, LENGTH.pack(len(data)) + data)
+            os.write(_descriptor, _packed(record))
+
+
+def repeater(record: Issued) -> Callable[[], None]:
+    """Return a function that writes this record with a new time, and pickles nothing."""
+    before, _, after = _packed(record).partition(_TIME.pack(record.time))
+
+    def write_again() -> None:
+        global last_call
+        last_call = time.monotonic()
+        try:
+            if _descriptor is not None:
+                os.write(_descriptor, before + _TIME.pack(last_call) + after)
+        except OSError:
+            pass
+
+    return write_again
+
+
+def _packed(record: Record) -> bytes:
+    data = pickle.dumps(record, pickle.HIGHEST_PROTOCOL)
+    return LENGTH.pack(len(data)) + data
 
 
 def site_of(frame: FrameType | None) -> Site:
     lines: list[tuple[str, int]] = []
-    while frame and len(lines) < _DEPTH:
+    while frame:
         if is_user_code(file := frame.f_code.co_filename):
             lines.append((file, frame.f_lineno))
+            if len(lines) == _DEPTH:
+                break
         frame = frame.f_back
     return tuple(lines)
 

@@ -37,6 +37,8 @@ wanted.set()
 
 
 def _wait(original: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (args[1:] or kwargs or calls_torch.open_messages or calls_torch.gpu_handles):
+        return original(*args)
     calls_torch.unwaited.pop(id(args[0]), None)
     calls_torch.open_messages.discard(id(args[0]))
     if any(args[1:]) or kwargs.get("timeout"):

@@ -10,12 +10,13 @@ import select
 import signal
 import socket
 import sys
+import weakref
 from contextlib import suppress
 
 from distlab.core import private, processes
 from distlab.machine import horovod_build, host
 from distlab.probes import attach
-from distlab.ranks import engines, leader, wire
+from distlab.ranks import engines, leader, tuning, wire
 
 
 def _preload() -> None:
@@ -34,12 +35,25 @@ def _preload() -> None:
     attach.prepare()
 
 
+def _spare_the_ranks() -> None:
+    """Do once what every rank would do. Most of a launch's time goes to copying the pages that
+    ranks write to, and emptying a cache writes to each object in it."""
+    with suppress(ImportError, AttributeError):
+        private.clear_compiler_caches()  # as init_process_group does
+    with suppress(ImportError, AttributeError):
+        _ = private.profiler_monitor.value  # which DDP's first forward pass imports
+    weakref.finalize._registry.clear()  # type: ignore[attr-defined]  # torch's, for its exit
+    sys.path_importer_cache.clear()  # so that ranks see the folders as they are now
+    tuning.use_huge_pages()
+
+
 def main() -> None:
     connection, caller = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
     for number in leader.FOR_THE_RANKS:
         signal.signal(number, signal.SIG_IGN)
     gc.disable()
     _preload()
+    _spare_the_ranks()
     # A collection writes to every object that it visits, which would copy those pages in each rank.
     gc.freeze()
     gc.enable()

@@ -3,6 +3,7 @@
 import os
 import resource
 import select
+import shutil
 import signal
 import socket
 import tempfile
@@ -37,10 +38,9 @@ def lead(connection: socket.socket, server: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     shorten_tmpdir()
     channel = wire.Channel(connection)
-    with (
-        suppress(EOFError, ConnectionError),
-        tempfile.TemporaryDirectory(prefix="distlab-") as scratch,
-    ):
+    # Not a TemporaryDirectory, which a rank that runs its exit handlers would remove.
+    scratch = tempfile.mkdtemp(prefix="distlab-")
+    with suppress(EOFError, ConnectionError):
         try:
             request = channel.receive()
             rendezvous = engines.load(request.engine).Rendezvous(request)
@@ -50,6 +50,7 @@ def lead(connection: socket.socket, server: int) -> None:
             _report_exits(channel, pids, server)
         finally:
             processes.kill_descendants()
+            shutil.rmtree(scratch, ignore_errors=True)
     # The caller waits for this, and the kernel would close it only after freeing our memory.
     connection.close()
 

@@ -239,11 +239,11 @@ class Supervisor:
         candidates = [last] if last and began - moment < TURN_SECONDS else self._ranks
         if not (rank := next((rank for rank in candidates if rank.prompt is not None), None)):
             return 0.0
-        rank.answer(self._ask(rank))
+        rank.answer(self.ask(rank))
         self._answered = rank, time.monotonic()
         return time.monotonic() - began
 
-    def _ask(self, rank: Rank) -> str | None:
+    def ask(self, rank: Rank) -> str | None:
         if self._told_to_end:
             return None
         return self._observer.ask(f"[rank {rank.number}] {rank.prompt}")

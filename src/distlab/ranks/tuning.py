@@ -4,8 +4,11 @@ import ctypes
 import os
 from contextlib import suppress
 
+import psutil
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 1 << 30
+_MADV_COLLAPSE = 25
 
 
 def tune_this_rank() -> None:
@@ -22,3 +25,19 @@ def tune_this_rank() -> None:
         with suppress(AttributeError):
             for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
                 ctypes.CDLL(None).mallopt(setting, _KEPT_BYTES)
+
+
+def use_huge_pages() -> None:
+    """Put this process's heap on 2 MB pages, so that a fork copies 512 times fewer entries.
+
+    This needs Linux 6.1, and otherwise does nothing.
+    """
+    if os.environ.get("DISTLAB_NO_TUNING"):
+        return
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    for area in psutil.Process().memory_maps(grouped=False):
+        # Collapsing an area that is mostly untouched would fill it.
+        if area.path in ("[heap]", "[anon]") and area.anonymous > 0.9 * area.size:
+            start, end = (int(address, 16) for address in area.addr.split("-"))
+            madvise(start, end - start, _MADV_COLLAPSE)

@@ -3,7 +3,6 @@
 import atexit
 import faulthandler
 import gc
-import importlib
 import io
 import multiprocessing
 import os
@@ -11,7 +10,6 @@ import socket
 import sys
 import tempfile
 import types
-import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -132,7 +130,6 @@ def _become_fresh_process(scratch: str, script: bool) -> None:
     os.setpgid(0, 0)
     torch.default_generator.seed()
     numpy.random.seed()
-    weakref.finalize._registry.clear()  # type: ignore[attr-defined]  # the leader's own clean-up
     sys.modules["__main__"] = types.ModuleType("__main__")
     # A cached module is trusted if its source has the same size and the same whole second.
     sys.dont_write_bytecode = True
@@ -164,7 +161,6 @@ def _take_on_settings(request: wire.Request, rank: int, rendezvous: dict[str, st
     shorten_tmpdir()  # for the programs that a rank starts, such as torch_shm_manager
     os.sched_setaffinity(0, request.cpus)
     sys.path[:], sys.argv[:] = request.path, request.argv
-    importlib.invalidate_caches()
     tuning.tune_this_rank()
     torch.set_num_threads(request.threads)
 

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from distlab.core import private
-from distlab.diagnosis.records import Issued
 from distlab.machine import this_rank
 from distlab.probes import calls_torch, emulator, failures, gpu_waits, intercept, stack_samples
 from distlab.probes.audit import hooks as audit_hooks
@@ -42,8 +41,7 @@ class KeptRank:
         self._orders: SimpleQueue[Any] = SimpleQueue()
         self._surroundings = list(sys.path), str(Path.cwd())
         self._traceback: TracebackType | None = None
-        self._has_taken, self._used_wrapper, self._mishaps = False, False, 0
-        calls_torch.on_call.append(self._note_call)
+        self._has_taken, self._mishaps = False, 0
 
     def serve(self) -> None:
         shipping.main_namespace().update(this_rank.provided())
@@ -115,7 +113,8 @@ class KeptRank:
         if order.forgets_error:  # its frames may hold most of a GPU's memory
             self._traceback = None
         stack_samples.wanted.set()
-        gpu_waits.finished = self._has_taken = self._used_wrapper = False
+        gpu_waits.finished = self._has_taken = False
+        calls_torch.wrapper_calls = 0
         calls_torch.issued.clear()
         destination.forget_run()
         private.world.value.group_count = order.groups_made
@@ -130,9 +129,6 @@ class KeptRank:
         if surroundings[1] != directory:
             os.chdir(surroundings[1])
 
-    def _note_call(self, record: Issued, _: object) -> None:
-        self._used_wrapper |= record.made_by in ("ddp", "fsdp")
-
     def _report(self, report: object) -> None:
         dialogue.flush()
         gpu_waits.finished = True
@@ -142,7 +138,7 @@ class KeptRank:
             has_taken=self._has_taken,
             groups_made=private.world.value.group_count,
             disturbed=self._mishaps != earlier,
-            used_wrapper=self._used_wrapper,
+            used_wrapper=bool(calls_torch.wrapper_calls),
             gpu_bytes=sum(map(torch.cuda.memory_reserved, calling.used_gpus())),
         )
         self._channel.send(called)

@@ -206,12 +206,12 @@ class KeptCall(Supervisor):
             self._interrupts.pressed = False
             raise KeyboardInterrupt
 
-    def _ask(self, rank: Rank) -> str | None:
+    def ask(self, rank: Rank) -> str | None:
         if self._recovering:
             return None
         self._interrupts.at_once = True
         try:
-            return super()._ask(rank)
+            return super().ask(rank)
         finally:
             self._interrupts.at_once = False
 
