@@ -1,6 +1,8 @@
 """How long each solution takes, from a fresh kernel in a fresh folder to its last cell.
 
-taskset -c 0,1 tools/private-network .venv/bin/python benchmarks/course.py
+taskset -c 0,1 tools/private-network .venv/bin/python benchmarks/course.py [--store]
+
+With --store, the solutions keep the outputs of this run.
 """
 
 import re
@@ -14,14 +16,16 @@ LONG_LABS = (6, 9, 10, 11, 12, 17)
 
 if __name__ == "__main__":
     tool = Path(__file__).parents[1] / "tools/notebooks.py"
-    said = subprocess.check_output([sys.executable, tool, "test"], text=True)
-    times = {
-        match[1]: int(match[2])
-        for match in re.finditer(r"(?m)^solutions/(\w+)\.ipynb: (\d+) s", said)
-    }
-    report = Report()
-    for name, seconds in times.items():
-        report.at_most(f"{name}: seconds", seconds, 240 if int(name[:2]) in LONG_LABS else 120)
-    report.at_most("labs that were skipped", said.count("Skipping solutions/"), 0)
+    command = [sys.executable, tool, "execute" if "--store" in sys.argv else "test"]
+    report, times, skipped = Report(), {}, 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as running:
+        for line in running.stdout:
+            skipped += line.startswith("Skipping solutions/")
+            if match := re.match(r"solutions/((\d\d)\w+)\.ipynb: (\d+) s", line):
+                times[match[1]], limit = int(match[3]), 240 if int(match[2]) in LONG_LABS else 120
+                report.at_most(f"{match[1]}: seconds", times[match[1]], limit)
+    if running.returncode:
+        sys.exit("A solution failed.")
+    report.at_most("labs that were skipped", skipped, 0)
     report.at_most("the whole course: minutes", sum(times.values()) / 60, 20)
     sys.exit(report.exit_code)

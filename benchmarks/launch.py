@@ -1,7 +1,8 @@
 """Launch time, memory and throughput, beside torchrun and accelerate's notebook_launcher.
 
-    tools/private-network .venv/bin/python benchmarks/launch.py
+    tools/private-network .venv/bin/python benchmarks/launch.py [PART...]
 
+The parts are speed, other_sizes, memory, training and imports.
 Every launcher runs the same functions, each in a process tree of its own. The exit code is 1 if a
 target is missed.
 """
@@ -154,28 +155,41 @@ def command_seconds(*arguments: str) -> float:
     return statistics.median(seconds)
 
 
-def main() -> int:
-    report = Report()
-    for ranks in (2, 4, 8):
-        ours, theirs, notebook = launch_seconds(ranks)
-        report.at_least(
-            f"{ranks} ranks: torchrun {theirs:.2f} s / ours {ours:.3f} s",
-            theirs / ours,
-            85 if ranks == 4 else 40,
-        )
-        report.at_least(
-            f"{ranks} ranks: notebook_launcher {notebook:.3f} s / ours",
-            notebook / ours,
-            1.5 if ranks == 4 else 1,
-        )
+def speed(report: Report, ranks: int = 4, targets: tuple[float, float] = (85, 1.5)) -> None:
+    ours, theirs, notebook = launch_seconds(ranks)
+    what = f"{ranks} ranks: torchrun {theirs:.2f} s / ours {ours:.3f} s"
+    report.at_least(what, theirs / ours, targets[0])
+    what = f"{ranks} ranks: notebook_launcher {notebook:.3f} s / ours"
+    report.at_least(what, notebook / ours, targets[1])
+
+
+def other_sizes(report: Report) -> None:
+    for ranks in (2, 8):
+        speed(report, ranks, (40, 1))
+
+
+def memory(report: Report) -> None:
     ours, theirs = megabytes("distlab", 8), megabytes("torchrun", 8)
     report.at_most(f"8 ranks: ours {ours:.0f} MB / torchrun {theirs:.0f} MB", ours / theirs, 0.22)
     report.at_most("32 ranks: MB", megabytes("distlab", 32), 1000)
+
+
+def training(report: Report) -> None:
     pairs = [(throughput("distlab"), throughput("torchrun")) for _ in range(ROUNDS)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     report.at_least(f"images/s: ours {ours:.0f} / torchrun {theirs:.0f}", ours / theirs, 0.97)
+
+
+def imports(report: Report) -> None:
     report.at_most("import distlab: seconds", command_seconds("-c", "import distlab"), 0.5)
     report.at_most("distlab --help: seconds", command_seconds("-m", "distlab", "--help"), 0.5)
+
+
+def main() -> int:
+    report = Report()
+    parts = {part.__name__: part for part in (speed, other_sizes, memory, training, imports)}
+    for name in sys.argv[1:] or parts:
+        parts[name](report)
     return report.exit_code
 
 

@@ -35,14 +35,9 @@ def report(folder):
     return json.loads((folder / "report.json").read_text())
 
 
+@pytest.mark.long
 @pytest.mark.reference
-@pytest.mark.parametrize(
-    "folder",
-    [
-        "faults",
-        *(pytest.param(f"cases/{name}", marks=pytest.mark.long) for name in ("audit", "compare")),
-    ],
-)
+@pytest.mark.parametrize("folder", ["faults", "cases/audit", "cases/compare"])
 def test_the_shared_cases(folder):
     environment = {**os.environ, "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
     command = [sys.executable, reference_data("faults/check.py"), reference_data(folder)]

@@ -74,6 +74,7 @@ def test_a_step_is_the_same_on_any_ranks_even_with_an_empty_share():
     torch.testing.assert_close(three, alone, atol=1e-6, rtol=1e-4)
 
 
+@pytest.mark.long
 def test_kills_at_random_moments_change_no_bit(tmp_path):
     settings = replace(QUICK, max_steps=60, checkpoint=str(tmp_path), checkpoint_every=1)
     dice, kills = random.Random(6), 0
@@ -201,6 +202,7 @@ def test_bad_input_gets_one_line_before_any_training(arguments, said):
     assert said in lines[0]
 
 
+@pytest.mark.long
 def test_through_three_two_and_three_nodes_each_sample_counts_once(tmp_path):
     need_private_network()
     port, log = free_port(), StepLog(tmp_path)

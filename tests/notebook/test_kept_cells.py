@@ -113,6 +113,7 @@ def test_ranks_are_listed_and_end_when_their_name_goes_to_new_ones(run):
     on_ranks(run, "precious = 1")
     assert re.match(r"team: 2 kept ranks .*\n.*memory\n +0 +\d+ +cpu +\d+ MB", run("%ranks").text)
     first = pids(run)
+    assert on_ranks(run, "precious", "2 --device auto")[0] == [1, 1]
     assert "lost: `precious`" in run("%%ranks 3 --keep team --device cpu\npass").shown
     second = pids(run)
     run("team")  # so that IPython's history holds the handle

@@ -74,6 +74,7 @@ display.node_buttons(lambda folder: LocalNodes(lambda _: ["sleep", 600], folder)
 """
 
 
+@pytest.mark.long
 def test_the_buttons_start_add_and_take_away_nodes(lab, workspace):
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     notebook = nbformat.v4.new_notebook(
@@ -101,6 +102,7 @@ distlab.display.download_my_work()
 """
 
 
+@pytest.mark.long
 def test_links_hold_under_a_base_url(tmp_path, monkeypatch):
     """As under Open OnDemand, whose own Jupyter also serves the whole home folder."""
     base_url, course = "/node/c1/8123/", tmp_path / "distlab-workspace"

@@ -113,6 +113,7 @@ def bare(tmp_path, monkeypatch):
             link.unlink()
 
 
+@pytest.mark.long
 def test_the_lab_serves_first_and_a_kernel_gets_horovod_after_three_interruptions(
     bare, tmp_path, workspace
 ):

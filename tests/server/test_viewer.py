@@ -193,7 +193,7 @@ def expect_timeline(page, *tracks):
     wait_for(has_bars)
 
 
-@pytest.mark.parametrize("way", ["own port", "proxy"])
+@pytest.mark.parametrize("way", [pytest.param("own port", marks=pytest.mark.long), "proxy"])
 def test_from_the_list_to_perfetto_a_comparison_and_tensorboard(lab, way):
     with browser_page() as page:
         asked = []

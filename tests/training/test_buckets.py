@@ -87,6 +87,7 @@ def test_an_aws_profile_that_does_not_exist_is_named(monkeypatch):
         Store("s3://bucket/a")
 
 
+@pytest.mark.long
 def test_a_server_that_stops_in_mid_save_costs_only_that_save(server, tmp_path, monkeypatch):
     target = f"{server.scheme}://bucket/second"
     tiny_run.train(target, 2)

@@ -103,6 +103,7 @@ def test_through_slurm(tmp_path, monkeypatch):
     assert "the Slurm cluster distlab" in said
 
 
+@pytest.mark.long
 def test_a_jobs_own_checkpoints_are_neither_used_nor_touched(tmp_path):
     command = "distlab train forecast --max-steps 5 --checkpoint saves --checkpoint-every=2"
     for _ in range(2):

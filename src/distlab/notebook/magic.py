@@ -184,7 +184,7 @@ def _on_kept_ranks(
     others = [
         flag
         for flag in sorted(flags.keys() - changes.keys())
-        if old and flags[flag] != getattr(old.group.options, flag)
+        if old and not old.group.has_option(flag, flags[flag])
     ]
     if not old or others or not old.group.is_alive():
         if only is not None:

@@ -62,7 +62,7 @@ def test_each_wrong_answer_gets_its_own_hint(check_id):
 
 
 @pytest.mark.parametrize("check_id", ANSWERS)
-@pytest.mark.parametrize("returned", [None, "text"])
+@pytest.mark.parametrize("returned", [None, pytest.param("text", marks=pytest.mark.long)])
 def test_an_answer_that_does_nothing_fails_with_a_hint(check_id, returned):
     name = check_id.partition(".")[2]
     outcome = distlab.check(check_id, build(check_id, f"def {name}(*_): return {returned!r}"))

@@ -66,6 +66,12 @@ class Group:
     def pids(self) -> tuple[int, ...]:
         return self._connections.pids if self._connections and self.is_alive() else ()
 
+    def has_option(self, name: str, value: object) -> bool:
+        """Return whether these ranks are what this option of a launch asks for."""
+        if name == "device":
+            return value in ("auto", self.placed.devices[0].partition(":")[0])
+        return value == getattr(self.options, name)
+
     def is_alive(self) -> bool:
         """Return whether the ranks can take a call. One that has died meanwhile ends them all."""
         if (connections := self._connections) and not self.ending and self._turn.acquire(False):
