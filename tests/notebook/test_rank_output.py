@@ -78,8 +78,9 @@ def test_with_nobody_at_the_notebook_a_rank_goes_on(kernel):
 
 
 def test_the_stop_button_at_a_prompt_keeps_the_ranks(kernel):
-    cell = "%%ranks 2 --device cpu --keep team\nmine = rank\ndist.breakpoint(1)\npass"
+    cell = "%%ranks 2 --device cpu --keep team\nmine = rank\ndist.breakpoint(1)\nmine"
     output, _ = kernel.typed(cell, lambda: (time.sleep(0.3), kernel.manager.interrupt_kernel()))
+    assert "[rank 1] -> mine\n" in output.text
     assert "keep their variables" in output.error
     assert "[rank 1] 1" in kernel.run("%%ranks --keep team\ndist.barrier(); mine").text
 
@@ -92,6 +93,7 @@ def test_after_an_exception_one_call_opens_the_failing_frame(kernel):
     assert (output.error, prompts[0]) == ("", "[rank 1] (Pdb) ")
     assert "[rank 1] 3\n" in output.text
     assert "/distlab/" not in output.text
+    assert "> <notebook>(2)fit()" in output.text
     kernel.run("%%ranks --keep team\nfit(2)")
     assert "No rank has raised" in kernel.run("team.debug()").error
 

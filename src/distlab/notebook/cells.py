@@ -17,6 +17,7 @@ from distlab.machine.this_rank import PROVIDED
 from distlab.ranks import displays
 from distlab.ranks.shipping import can_send, globals_read, main_namespace
 
+_LAST = "__last_expression__"
 _ALWAYS_BINDS = (
     ast.Assign,
     ast.AnnAssign,
@@ -84,16 +85,15 @@ def state_of(value: Any) -> tuple[int, int]:
 class Compiled:
     """A cell that a rank can run. It `needs` some outside names, and `may_need` others."""
 
-    body: types.CodeType
-    last: types.CodeType
+    code: types.CodeType
     keep_result: bool
     needs: set[str]
     may_need: set[str]
 
     def __call__(self) -> Any:
         """Run in this rank's namespace, and return or show the last expression."""
-        exec(self.body, namespace := main_namespace())
-        value = eval(self.last, namespace)
+        exec(self.code, namespace := main_namespace())
+        value = namespace.pop(_LAST, None)
         if value is not None and not self.keep_result:
             displays.display(value)
         return value if self.keep_result else None
@@ -103,13 +103,12 @@ def compile_cell(source: str, filename: str, keep_result: bool) -> Compiled:
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     tree = ast.parse(source, filename)
     names = names_used(tree, filename)
-    last: ast.expr = ast.Constant(None, lineno=1, col_offset=0)
     silenced = source.rstrip().endswith(";") and not keep_result
-    if tree.body and isinstance(tree.body[-1], ast.Expr) and not silenced:
-        last = tree.body[-1].value
-        tree.body.pop()
-    body, result = compile(tree, filename, "exec"), compile(ast.Expression(last), filename, "eval")
-    return Compiled(body, result, keep_result, *names)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr) and not silenced:
+        # In one piece with the rest, so that the debugger steps on to it.
+        stored = ast.Assign([ast.Name(_LAST, ast.Store())], last.value)
+        tree.body[-1] = ast.fix_missing_locations(ast.copy_location(stored, last))
+    return Compiled(compile(tree, filename, "exec"), keep_result, *names)
 
 
 def as_function(cell: Compiled, namespace: Mapping[str, Any]) -> Callable[[], Outcome]:

@@ -33,7 +33,8 @@ def skip_cell(reason: str) -> None:
 
 
 def show_finding(finding: Finding) -> None:
-    notice(_STATUSES[finding.severity], finding.headline, [*finding.evidence, finding.fix])
+    lines = [*finding.evidence, *finding.fix.splitlines()]
+    notice(_STATUSES[finding.severity], finding.headline, lines)
 
 
 def show_report(findings: list[Finding], cleared: bool, headline: str, lines: list[str]) -> None:

@@ -1,6 +1,7 @@
 """In a rank: pdb, with its prompt in the notebook or the terminal that started the ranks."""
 
 import pdb
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from distlab.diagnosis.evidence import is_user_code
 from distlab.probes import journal
 from distlab.ranks import dialogue, wire
 
+_CELL_FILE = re.compile(r"^.*/ipykernel_\d+/\d+\.py")
 _torchs_breakpoint = dist.breakpoint
 _reached: Counter[tuple[str, int]] = Counter()
 
@@ -51,6 +53,10 @@ class Debugger(pdb.Pdb):
             return stack, index
         is_post_mortem = args[0] is None
         return stack[own[0] :], (own[-1] if is_post_mortem else max(index, own[0])) - own[0]
+
+    def format_stack_entry(self, *args: Any, **kwargs: Any) -> str:
+        """Leave out the temporary file's name that a kernel gives to each cell."""
+        return _CELL_FILE.sub("<notebook>", super().format_stack_entry(*args, **kwargs))
 
     def interaction(self, *args: Any) -> None:
         super().interaction(*args)
