@@ -83,6 +83,14 @@ def test_an_edited_module_is_loaded_again(run, kernel):
     assert (results, "my_layers.py" in notice) == ([2, 2], True)
 
 
+def test_workers_that_outlive_an_edit_are_named(run):
+    run("level = 1")
+    loader = "torch.utils.data.DataLoader([level], num_workers=1, persistent_workers=True)"
+    assert on_ranks(run, f"loader = {loader}; len(list(loader))") == ([1, 1], [])
+    run("level = 2")
+    assert "still running have the old `level`" in on_ranks(run, "level")[1][0]
+
+
 def test_a_function_shares_the_cells_variables(run):
     on_ranks(run, "total = rank")
     run("def add(amount):\n    global total\n    total += amount\n    return total")
@@ -99,7 +107,7 @@ def test_mistakes_are_explained(run, kernel):
         "--keep team\nnowhere": "Neither the notebook nor these ranks have `nowhere`",
         "--keep team\n1 / 0": "`team.debug()` opens",
         "--keep team --only 5\n1": "from 0 to 1",
-        "--keep nobody --only 0\n1": "`nobody` has no such",
+        "--keep nobody --only 0\n1": "would start new ranks as `nobody`",
         "--only 0\n1": "--only needs --keep",
         "--keep 2x\n1": "a variable's name",
     }

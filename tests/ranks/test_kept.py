@@ -178,8 +178,19 @@ def test_a_model_whose_ranks_took_different_steps_says_what_to_do(kind, advice, 
     with pytest.raises(distlab.RunFailed) as refusal:
         cell(two, "train(1)")
     assert advice in refusal.value.findings[0].message.splitlines()[0]
+    with pytest.raises(distlab.RunFailed, match="make a new optimizer"):
+        cell(two, "optimizer.step()")
     first, second = cell(two, again.format(MODELS[kind]) + TRAINING + "train(3); weights()").results
     assert first == second
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_scheduler_that_one_rank_did_not_step_stops_the_model(kind, two):
+    cell(two, MODELS[kind] + TRAINING + "slower = torch.optim.lr_scheduler.StepLR(optimizer, 50)")
+    with pytest.raises(distlab.RunFailed, match="go on from their last step"):
+        cell(two, "train(1); slower.step(); assert rank")
+    with pytest.raises(distlab.RunFailed, match="different points"):
+        cell(two, "train(1); assert rank; slower.step()")
 
 
 def test_the_audit_the_link_log_and_profile_work_in_each_cell(two):

@@ -188,7 +188,9 @@ def _on_kept_ranks(
     ]
     if not old or others or not old.group.is_alive():
         if only is not None:
-            raise BadInput(f"--only chooses among ranks that are alive, and `{name}` has no such.")
+            raise BadInput(f"This line would start new ranks as `{name}`, so leave out --only.")
+        if not old and "ranks" not in flags:  # the name may be misspelt
+            notices.notice("note", f"There were no ranks called `{name}`, so these are new")
         base = old.group.options if old and "ranks" not in flags else launcher.Options()
         new = kept.Ranks(replace(base, **flags))
         if old:

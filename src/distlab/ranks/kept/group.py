@@ -209,7 +209,10 @@ class Group:
                     call.finish(timeout, patient=False)
                     findings = call.conclude()
                 except RunFailed as error:
-                    failure = error
+                    failure, first = error, error.findings[0]
+                    if idle and first.code == "rank-missing":
+                        fix = f"Only {name_ranks(orders)} ran this. Run it on all the ranks."
+                        error.findings[0] = replace(first, fix=fix)
                     call.wind_down(by_request=error.findings[0].code == "timeout")
                 except KeyboardInterrupt as error:
                     failure, error.args = error, (call.whereabouts(),)
@@ -218,7 +221,7 @@ class Group:
                     recovered = call.recover(self._calls, failed=failure is not None)
                 finally:
                     self._note_reports(connections, taken, failure)
-                aftermath = _aftermath(recovered, failure, orders.keys() if idle else ())
+                aftermath = _aftermath(recovered, failure)
                 connections.end_call(messages.Rest())
             except Lost as lost:
                 self._end(str(lost))
@@ -270,9 +273,7 @@ def _telling(error: Raised) -> tuple[bool, float]:
     return error.kind == "KeyboardInterrupt" or endings.is_echo(error), error.time
 
 
-def _aftermath(
-    recovered: Recovered, failure: BaseException | None, only: Collection[int]
-) -> Finding | None:
+def _aftermath(recovered: Recovered, failure: BaseException | None) -> Finding | None:
     """Say in what state a call has left the ranks, unless all is well."""
     if not failure:
         message = "The cell left calls that no other rank answered, and they are cancelled"
@@ -283,8 +284,6 @@ def _aftermath(
         cancelled = recovered.cancelled
         return Finding("calls-cancelled", "warning", message, fix, cancelled) if cancelled else None
     lines = ["The ranks keep their variables"]
-    if only and recovered.cancelled:
-        lines.append(f"Only {name_ranks(only)} ran this, so no other rank could answer its call.")
     if recovered.broken_models:
         lines.append("A model's ranks stopped at different points. Its next call says what to do.")
     elif recovered.cleared_gradients:

@@ -1,6 +1,7 @@
 """In a kept rank: take the notebook's variables, but never in place of the rank's own."""
 
 import gc
+import multiprocessing
 import types
 import weakref
 from collections.abc import Callable, Mapping
@@ -27,6 +28,8 @@ class Variables:
                 continue
             if both_define and _code_of(value) != _code_of(namespace[name]):
                 replaced.append((name, weakref.ref(namespace[name])))
+            if name in namespace:
+                warn_of_workers(name, self._notice)
             namespace[name] = value
             self._given[name] = value, shipping.fingerprint(value)[0]
         for name, old in replaced:
@@ -51,6 +54,13 @@ class Variables:
             return True
         value, fingerprint = self._given[name]
         return shipping.fingerprint(value)[0] != fingerprint
+
+
+def warn_of_workers(name: str, notice: Callable[[wire.Notice], None]) -> None:
+    """Say that processes which this rank forked earlier do not get something new."""
+    if multiprocessing.active_children():
+        headline = f"Worker processes that are still running have the old `{name}`"
+        notice(wire.Notice(headline, "If a DataLoader's workers use it, make that loader again."))
 
 
 def _is_imported(value: object) -> bool:

@@ -1,6 +1,7 @@
 """In a kept rank: bring DDP and FSDP models out of a step that failed, or make them refuse to run.
 
-A model may go on if all its ranks have taken the same optimizer steps, and finished them.
+A model may go on if all its ranks have taken the same steps of its optimizers and schedulers,
+and finished them.
 """
 
 import gc
@@ -13,18 +14,20 @@ from weakref import WeakKeyDictionary
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from distlab.core import private
 from distlab.probes import calls_torch, parameters
 from distlab.ranks.kept.messages import ModelName
 
+_NEW_OPTIMIZER = "make a new optimizer and scheduler"
 _WRAP_AGAIN = (
-    "A failed cell left this DDP model's copies different: run `model = "
-    "DistributedDataParallel(model.module)`, and make a new optimizer."
+    "A failed cell left this DDP model's ranks out of step: run `model = "
+    f"DistributedDataParallel(model.module)`, and {_NEW_OPTIMIZER}."
 )
 _SHARD_AGAIN = (
     "A failed cell left this model's shards out of step: shard a new model, load this one's "
-    "`state_dict()` into it, and make a new optimizer."
+    f"`state_dict()` into it, and {_NEW_OPTIMIZER}."
 )
 
 
@@ -45,16 +48,17 @@ class Wrappers:
     def reset(self, begun: Counter[int], ended: Counter[int]) -> dict[ModelName, object]:
         """Leave any unfinished step. Return what each model's ranks must have in common."""
         gc.collect()  # or one rank may still have an optimizer that another has freed
-        optimizers = [each for each in gc.get_objects() if issubclass(type(each), Optimizer)]
+        optimizers, schedulers = _all(Optimizer, "param_groups"), _all(LRScheduler, "last_epoch")
         found: dict[ModelName, object] = {}
         for name, model in self._models():
             is_ready = _leave_step(model, was_used=bool(calls_torch.issued))
             ids = list(map(id, model.parameters()))
             steps = [ended[each] for each in ids if each in begun]
             is_ready &= all(begun[each] == ended[each] for each in ids)
-            state = steps, _copy_of(model, optimizers)
+            epochs = {each.last_epoch for each in schedulers if _trains(each.optimizer, model)}
+            state = steps, _copy_of(model, optimizers), epochs
             # Sharded models of one shape share a name, and most are left over from earlier cells.
-            if found.setdefault(name, ([], None)) is not None and (steps or state[1]):
+            if found.setdefault(name, ()) is not None and any(state):
                 found[name] = state
             if not is_ready:
                 found[name] = None
@@ -65,6 +69,9 @@ class Wrappers:
             if name in broken:
                 self._broken[model] = True
                 self._before_next_call(model, _refuse)
+                for optimizer in _all(Optimizer, "param_groups"):
+                    if _trains(optimizer, model):
+                        optimizer.register_step_pre_hook(_refuse_step)
             elif clear_gradients:  # not yet, since the user may want to look at them
                 self._before_next_call(model, self._clear_once)
 
@@ -86,6 +93,16 @@ class Wrappers:
             names = zlib.crc32(repr([name for name, _ in model.named_modules()]).encode())
             found.append(((parameters.fsdp_ranks(model), f"sharded {names}"), model))
         return [(name, model) for name, model in found if model not in self._broken]
+
+
+def _all(kind: type, attribute: str) -> list[Any]:
+    """Return every object of a class that has been made far enough to have this attribute."""
+    found = (each for each in gc.get_objects() if issubclass(type(each), kind))
+    return [each for each in found if hasattr(each, attribute)]
+
+
+def _trains(optimizer: Optimizer, model: nn.Module) -> bool:
+    return not {*map(id, model.parameters())}.isdisjoint(map(id, parameters.held_by(optimizer)))
 
 
 def _sharded_roots(module: nn.Module) -> Iterator[nn.Module]:
@@ -118,10 +135,14 @@ def _copy_of(model: nn.Module, optimizers: list[Optimizer]) -> object:
         return None
     named = model.module.named_parameters()
     shared = [tensor for name, tensor in named if name not in model.parameters_to_ignore]
-    rates = [parameters.rates(each) for each in optimizers if hasattr(each, "param_groups")]
+    rates = [parameters.rates(each) for each in optimizers]
     used = {each[id(tensor)] for each in rates for tensor in shared if id(tensor) in each}
     return parameters.checksums(shared), used
 
 
 def _refuse(model: nn.Module, _: object) -> None:
     raise RuntimeError(_WRAP_AGAIN if isinstance(model, DistributedDataParallel) else _SHARD_AGAIN)
+
+
+def _refuse_step(*_: object) -> None:
+    raise RuntimeError(f"A failed cell left this optimizer's ranks out of step: {_NEW_OPTIMIZER}.")
