@@ -59,8 +59,8 @@ class Notebook:
         self.history_manager.input_hist_raw.append(cell)
         if cell.startswith("%%ranks"):
             line, _, body = cell.removeprefix("%%ranks").partition("\n")
-            if self._skip.search(cell):
-                self.skipped.update(re.findall(r"--out (\w+)", line))
+            if self._skip.search(cell) or self.skipped & {*re.findall(r"--keep (\w+)", line)}:
+                self.skipped.update(re.findall(r"--(?:out|keep) (\w+)", line))
             else:
                 magic.ranks(self, line, body)
             return

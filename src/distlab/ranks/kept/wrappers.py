@@ -49,17 +49,17 @@ class Wrappers:
         """Leave any unfinished step. Return what each model's ranks must have in common."""
         gc.collect()  # or one rank may still have an optimizer that another has freed
         optimizers, schedulers = _all(Optimizer, "param_groups"), _all(LRScheduler, "last_epoch")
-        found: dict[ModelName, object] = {}
+        found: dict[ModelName, Any] = {}
         for name, model in self._models():
             is_ready = _leave_step(model, was_used=bool(calls_torch.issued))
             ids = list(map(id, model.parameters()))
             steps = [ended[each] for each in ids if each in begun]
             is_ready &= all(begun[each] == ended[each] for each in ids)
             epochs = {each.last_epoch for each in schedulers if _trains(each.optimizer, model)}
-            state = steps, _copy_of(model, optimizers), epochs
+            state = steps, _copy_of(model, optimizers), sorted(epochs)
             # Sharded models of one shape share a name, and most are left over from earlier cells.
-            if found.setdefault(name, ()) is not None and any(state):
-                found[name] = state
+            if (states := found.setdefault(name, [])) is not None and any(state):
+                found[name] = sorted([*states, repr(state)])
             if not is_ready:
                 found[name] = None
         return found
@@ -137,7 +137,7 @@ def _copy_of(model: nn.Module, optimizers: list[Optimizer]) -> object:
     shared = [tensor for name, tensor in named if name not in model.parameters_to_ignore]
     rates = [parameters.rates(each) for each in optimizers]
     used = {each[id(tensor)] for each in rates for tensor in shared if id(tensor) in each}
-    return parameters.checksums(shared), used
+    return parameters.checksums(shared), sorted(used)
 
 
 def _refuse(model: nn.Module, _: object) -> None:
