@@ -50,7 +50,7 @@ test: lint
 	OMP_WAIT_POLICY=passive $(MAKE) --jobs=2 --keep-going --output-sync=target test-course test-package
 
 test-course: setup
-	$(PRIVATE) $(BIN)/python tools/notebooks.py test
+	$(PRIVATE) $(BIN)/python tools/notebooks.py short
 	$(PRIVATE) $(BIN)/pytest $(COURSE_TESTS)
 	$(PRIVATE) $(BIN)/python tools/test_gpu.py --pretend --seconds 1200 --report .venv/pretend-gpu.md
 

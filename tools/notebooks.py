@@ -4,6 +4,7 @@ python tools/notebooks.py generate          write labs/ and Start_Here, with the
 python tools/notebooks.py check             fail if those are out of date
 python tools/notebooks.py execute [NN...]   run solutions and store their outputs
 python tools/notebooks.py test [NN...]      run solutions under nbval, with failing checks fatal
+python tools/notebooks.py short [NN...]     the same, with less training, as CI does
 """
 
 import json
@@ -30,6 +31,8 @@ from distlab.machine import horovod_build
 
 ROOT = Path(__file__).resolve().parents[1]
 WIDGET = "application/vnd.jupyter.widget-view+json"
+#: For each lab, the edits that shorten its training and leave every cell and check in place.
+SHORTER = {6: [("EPOCHS = 3", "EPOCHS = 1"), ("total // 150", "total // 50")]}
 
 
 def blank(lab: Lab) -> str:
@@ -102,12 +105,16 @@ def execute(lab: Lab) -> None:
     (ROOT / lab.solution).write_text(text.replace(sys.prefix, ".venv") + "\n")
 
 
-def test(lab: Lab) -> None:
+def test(lab: Lab, short: bool) -> None:
     lacking = {"horovod": horovod_build.problem(), "slurm": practice.missing()}
     lacking["data"] = [maker for maker in sources.MAKERS if not sources.is_present(maker)]
     if (problem := list(filter(None, map(lacking.get, lab.needs)))) and not os.environ.get("CI"):
         return print(f"Skipping {lab.solution}, for want of: {problem}")
     with fresh_folder(lab) as scratch:
+        for old, new in SHORTER.get(lab.number, ()) if short else ():
+            if old not in (text := (scratch / lab.solution).read_text()):
+                raise SystemExit(f"{lab.solution} no longer has {old!r}")
+            (scratch / lab.solution).write_text(text.replace(old, new))
         nbval = ["--nbval-lax", "--nbval-current-env", "-q", "-x", "-p", "no:cacheprovider"]
         if subprocess.call([sys.executable, "-m", "pytest", *nbval, lab.solution], cwd=scratch):
             raise SystemExit(f"{lab.solution} failed")
@@ -120,11 +127,11 @@ def main() -> None:
         case ["check"]:
             if paths := [str(path.relative_to(ROOT)) for path in stale()]:
                 raise SystemExit(f"Out of date: {', '.join(paths)}. Run `make labs`.")
-        case ["execute" | "test" as action, *numbers]:
+        case ["execute" | "test" | "short" as action, *numbers]:
             for lab in LABS:
                 if not numbers or lab.number in map(int, numbers):
                     start = time.monotonic()
-                    (execute if action == "execute" else test)(lab)
+                    execute(lab) if action == "execute" else test(lab, short=action == "short")
                     print(f"{lab.solution}: {time.monotonic() - start:.0f} s", flush=True)
         case _:
             raise SystemExit(__doc__)

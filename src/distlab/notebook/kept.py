@@ -9,14 +9,18 @@ from typing import Any, Self
 
 import psutil
 
-from distlab.core.findings import RunFailed, briefly_interrupted
+from distlab.core.findings import BadInput, RunFailed, briefly_interrupted
 from distlab.core.text import plural, table
+from distlab.notebook.cells import Compiled
 from distlab.notebook.launching import Run, show_run
+from distlab.notebook.notices import notice
 from distlab.ranks import launcher, shipping
 from distlab.ranks.kept.group import Group, Work
 
 _handles: "weakref.WeakKeyDictionary[Ranks, set[str]]" = weakref.WeakKeyDictionary()
 _AS_STARTED: Any = object()
+#: The options that can change from cell to cell.
+_OF_ONE_CELL = ("timeout", "link", "audit")
 
 
 class Ranks:
@@ -89,6 +93,33 @@ def start(options: launcher.Options) -> Ranks:
     ranks = Ranks(options)
     run_as(ranks, "start", Work(int), {"audit": False, "timeout": None})
     return ranks
+
+
+def run_cell(
+    compiled: Compiled, run_name: str, flags: dict[str, Any], namespace: dict[str, Any]
+) -> Run:
+    """Run a cell on the ranks that `--keep` names, or on new ones if its flags ask for others."""
+    name, only = flags.pop("keep"), flags.pop("only", None)
+    changes = {flag: flags[flag] for flag in _OF_ONE_CELL if flag in flags}
+    old = held if isinstance(held := namespace.get(name), Ranks) else None
+    others = [
+        flag
+        for flag in sorted(flags.keys() - changes.keys())
+        if old and not old.group.has_option(flag, flags[flag])
+    ]
+    if not old or others or not old.group.is_alive():
+        if only is not None:
+            raise BadInput(f"This line would start new ranks as `{name}`, so leave out --only.")
+        if not old and "ranks" not in flags:  # the name may be misspelt
+            notice("note", f"There were no ranks called `{name}`, so these are new")
+        base = old.group.options if old and "ranks" not in flags else launcher.Options()
+        new = Ranks(replace(base, **flags))
+        if old:
+            old.group.stop(f"this cell asks for a different `{', '.join(others)}`")
+            notice("warning", f"`{name}` has new ranks", [old.group.ending])
+        namespace[name] = new
+    work = Work(compiled, (), compiled.needs, compiled.may_need, only)
+    return run_as(namespace[name], run_name, work, changes)
 
 
 def run_as(ranks: Ranks, name: str, work: Work, changes: dict[str, Any]) -> Run:

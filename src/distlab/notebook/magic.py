@@ -24,8 +24,6 @@ USAGE = (
     "%%ranks [N] [--out NAME] [--keep NAME [--only RANKS]] [--engine E] [--device D] "
     "[--timeout SECONDS] [--link RATE] [--audit] [--env NAME=VALUE]"
 )
-#: The options that kept ranks can change from cell to cell.
-_OF_ONE_CELL = ("timeout", "link", "audit")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -106,7 +104,7 @@ def ranks(shell: Any, line: str, cell: str) -> None:
     cells that name them. Such a cell may choose some, as in `--only 0,2`.
     """
     from distlab.grading.verdict import is_blank
-    from distlab.notebook import cells, copies, launching, notices
+    from distlab.notebook import cells, copies, kept, launching, notices
 
     # Blank lines stand for "%%ranks" and all above it, so that line numbers are as shown.
     history = shell.history_manager.input_hist_raw
@@ -122,7 +120,7 @@ def ranks(shell: Any, line: str, cell: str) -> None:
     compiled = _compile(this_cell, keep_result=bool(out))
     try:
         if "keep" in flags:
-            run = _on_kept_ranks(compiled, out or this_cell.name, flags, namespace)
+            run = kept.run_cell(compiled, out or this_cell.name, flags, namespace)
         else:
             seen = ChainMap({out: earlier} if isinstance(earlier, launching.Run) else {}, namespace)
             run = _on_fresh_ranks(this_cell, compiled, out, flags, seen)
@@ -168,37 +166,6 @@ def _on_fresh_ranks(
     changed = set().union(*(outcome.changed for outcome in run.results))
     copies.remember(cell, changed - {out}, namespace)
     return replace(run, results=[outcome.value for outcome in run.results])
-
-
-def _on_kept_ranks(
-    compiled: "cells.Compiled", run_name: str, flags: dict[str, Any], namespace: dict[str, Any]
-) -> "Run":
-    """Run on the ranks of that name. Start them if there are none, or the line asks for others."""
-    from distlab.notebook import kept, notices
-    from distlab.ranks import launcher
-    from distlab.ranks.kept.group import Work
-
-    name, only = flags.pop("keep"), flags.pop("only", None)
-    changes = {flag: flags[flag] for flag in _OF_ONE_CELL if flag in flags}
-    old = held if isinstance(held := namespace.get(name), kept.Ranks) else None
-    others = [
-        flag
-        for flag in sorted(flags.keys() - changes.keys())
-        if old and not old.group.has_option(flag, flags[flag])
-    ]
-    if not old or others or not old.group.is_alive():
-        if only is not None:
-            raise BadInput(f"This line would start new ranks as `{name}`, so leave out --only.")
-        if not old and "ranks" not in flags:  # the name may be misspelt
-            notices.notice("note", f"There were no ranks called `{name}`, so these are new")
-        base = old.group.options if old and "ranks" not in flags else launcher.Options()
-        new = kept.Ranks(replace(base, **flags))
-        if old:
-            old.group.stop(f"this cell asks for a different `{', '.join(others)}`")
-            notices.notice("warning", f"`{name}` has new ranks", [old.group.ending])
-        namespace[name] = new
-    work = Work(compiled, (), compiled.needs, compiled.may_need, only)
-    return kept.run_as(namespace[name], run_name, work, changes)
 
 
 def _stop_replaced_ranks(result: Any) -> None:
