@@ -1,12 +1,15 @@
 """Kept ranks in a real kernel: an empty cell beside ipyparallel's `%%px`, and 500 rough cells.
 
-tools/private-network .venv/bin/python benchmarks/kept.py [empty] [rough]
+    .venv/bin/python benchmarks/kept.py [empty] [rough]
+
+The first part installs ipyparallel in a temporary folder, so it needs the package index.
 """
 
 import os
 import random
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -43,6 +46,17 @@ ROUGH = {
 
 def empty(scratch: Path, report: Report) -> None:
     """From the request to the kernel's last message. The two take turns, and medians count."""
+    # Not in our environment, where it would add its own panel to JupyterLab.
+    install = [
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--target",
+        scratch / "peer",
+        "ipyparallel==9.2.0",
+    ]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    os.environ["PYTHONPATH"] = str(scratch / "peer")
     cells = {"ours": "%%ranks 4 --keep team --device cpu\npass", "theirs": "%%px\npass"}
     seconds: dict[str, list[float]] = {name: [] for name in cells}
     with Kernel(scratch) as kernel:
