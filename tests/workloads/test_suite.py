@@ -37,6 +37,7 @@ def test_each_workload_has_a_job_file(name):
     assert (job.command[:3], "--quick" in job.command) == (["distlab", "train", name], False)
 
 
+@pytest.mark.long
 def test_one_failure_does_not_stop_the_rest(tmp_path):
     commands = {
         "broken": "distlab train forecast --data absent.csv",
@@ -87,6 +88,7 @@ def test_a_missing_extra_is_skipped_with_its_install_command(tmp_path, monkeypat
     assert "pip install '.[speech]'" in str(both)
 
 
+@pytest.mark.long
 def test_through_slurm(tmp_path, monkeypatch):
     need_slurm()
     monkeypatch.setenv("PATH", DISTLAB[0].rpartition("/")[0], prepend=":")

@@ -13,7 +13,7 @@ from distlab.core.findings import BadInput
 from distlab.data import files, packages, sources
 from distlab.workloads import scoring, trees, workload
 from distlab.workloads.settings import NAMES, Settings, lacking
-from support import need, train
+from support import cases, need, train
 
 # The main environment can't have torchvision, so there `segmentation` is left out, not skipped.
 INSTALLED = [name for name in NAMES if name != "segmentation" or not lacking(name)]
@@ -26,7 +26,8 @@ def ready(name):
     return Settings(name, quick=True)
 
 
-@pytest.mark.parametrize("name", INSTALLED)
+# CI trains and resumes the others on the pretend GPU.
+@pytest.mark.parametrize("name", cases(INSTALLED, ("fashion", "gpt").__contains__))
 def test_it_passes_the_audit_resumes_and_scores_alike_on_any_ranks(name, tmp_path):
     plain = replace(ready(name), max_steps=6)
     saving = replace(plain, checkpoint=str(tmp_path))

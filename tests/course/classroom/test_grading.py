@@ -24,6 +24,7 @@ def grade(*arguments):
     )
 
 
+@pytest.mark.long
 def test_a_class_of_thirty_from_moodle_and_from_canvas(tmp_path):
     students, out = classes.thirty(tmp_path / "homes"), tmp_path / "out"
     expected = {str(one.number): str(one.passed) for one in students} | {"1": "0"}
