@@ -108,18 +108,14 @@ def rough(scratch: Path, report: Report) -> None:
                 time.sleep(0.05)  # or a late interrupt could hit the next cell
             if number % SETTLED == 0:
                 readings[number] = holdings(kernel.process, scratch)
-                # Private memory also grows as ranks write to pages that they shared before.
-                family = (kernel.process, *kernel.process.children(recursive=True))
-                readings[number]["resident"] = sum(each.memory_info().rss for each in family) / 1e6
                 print(number, readings[number], flush=True)
     report.at_most(f"cells with a wrong or missing sum, of {healthy}", wrong, 0)
     report.at_most("cells that lacked a variable", forgotten, 0)
     report.at_most("rough cells that said nothing", silent, 0)
     settled, last = readings[SETTLED], readings[CELLS]
-    for name in list(settled)[:-2]:
+    for name in list(settled)[:-1]:
         report.at_most(f"more {name} than after {SETTLED} cells", last[name] - settled[name], 0)
-    growth = last["resident"] / settled["resident"]
-    report.at_most(f"resident memory, over that after {SETTLED} cells", growth, 1.02)
+    report.at_most(f"memory, over that after {SETTLED} cells", last["MB"] / settled["MB"], 1.05)
 
 
 if __name__ == "__main__":

@@ -83,12 +83,16 @@ def test_an_edited_module_is_loaded_again(run, kernel):
     assert (results, "my_layers.py" in notice) == ([2, 2], True)
 
 
-def test_workers_that_outlive_an_edit_are_named(run):
-    run("level = 1")
-    loader = "torch.utils.data.DataLoader([level], num_workers=1, persistent_workers=True)"
-    assert on_ranks(run, f"loader = {loader}; len(list(loader))") == ([1, 1], [])
-    run("level = 2")
-    assert "still running have the old `level`" in on_ranks(run, "level")[1][0]
+def test_persistent_workers_get_an_edited_function(run):
+    run("def level(): return 1\ndef collate(_): return level()")
+    options = "collate_fn=collate, num_workers=1, persistent_workers=True"
+    make = f"loader = torch.utils.data.DataLoader([0], {options})"
+    assert on_ranks(run, f"{make}; list(loader)") == ([[1], [1]], [])
+    run("def level(): return 2")
+    assert on_ranks(run, "list(loader)") == ([[2], [2]], [])
+    on_ranks(run, "held = iter(loader)")
+    run("def level(): return 3")
+    assert "still running have the old `level`" in on_ranks(run, "rank")[1][0]
 
 
 def test_a_function_shares_the_cells_variables(run):

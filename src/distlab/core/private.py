@@ -191,6 +191,7 @@ COMPILER_MODULE = "torch._dynamo"
 GRAPHS = ("torch.fx.", "torch._dynamo.output_graph")
 FSDP_GROUP = "_fsdp_param_group"
 FSDP_IS_ROOT = "_is_root"
+LOADER_ITERATOR = "_iterator"
 DDP_HOOKS = "_comm_hooks"
 SOURCE_RANK = "_source_rank"
 SHARDED_TENSOR_MODULE = "torch.distributed._shard.sharded_tensor"

@@ -7,6 +7,9 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from torch.utils.data import DataLoader
+
+from distlab.core import private
 from distlab.machine.this_rank import PROVIDED
 from distlab.ranks import shipping, wire
 from distlab.ranks.kept.offers import is_definition, passed_over
@@ -29,7 +32,7 @@ class Variables:
             if both_define and _code_of(value) != _code_of(namespace[name]):
                 replaced.append((name, weakref.ref(namespace[name])))
             if name in namespace:
-                warn_of_workers(name, self._notice)
+                renew_workers(name, self._notice)
             namespace[name] = value
             self._given[name] = value, shipping.fingerprint(value)[0]
         for name, old in replaced:
@@ -56,11 +59,16 @@ class Variables:
         return shipping.fingerprint(value)[0] != fingerprint
 
 
-def warn_of_workers(name: str, notice: Callable[[wire.Notice], None]) -> None:
-    """Say that processes which this rank forked earlier do not get something new."""
+def renew_workers(name: str, notice: Callable[[wire.Notice], None]) -> None:
+    """Have loaders fork new workers for their next epoch: the old ones have the old `name`."""
+    if not multiprocessing.active_children():
+        return
+    for each in gc.get_objects():
+        if issubclass(type(each), DataLoader):
+            setattr(each, private.LOADER_ITERATOR, None)  # its persistent workers end with it
     if multiprocessing.active_children():
         headline = f"Worker processes that are still running have the old `{name}`"
-        notice(wire.Notice(headline, "If a DataLoader's workers use it, make that loader again."))
+        notice(wire.Notice(headline, "If you hold an iterator over a loader, make it again."))
 
 
 def _is_imported(value: object) -> bool:
